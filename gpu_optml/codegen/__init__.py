@@ -1,0 +1,1 @@
+"""Prints expressions and stepping rules as array code, Numba and CUDA."""

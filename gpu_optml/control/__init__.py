@@ -1,0 +1,1 @@
+"""Controllers read the log of attempts and make the next plan."""

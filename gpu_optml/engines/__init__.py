@@ -1,0 +1,1 @@
+"""Engines carry out plans of step attempts. Only they accept a step."""

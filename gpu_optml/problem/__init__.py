@@ -1,0 +1,1 @@
+"""Reaction-diffusion problems: their description, files and discretisation."""

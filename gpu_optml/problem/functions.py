@@ -1,0 +1,56 @@
+"""The functions that expressions may hold, under their names in the array API standard."""
+
+import sympy
+from sympy import Expr, Function
+
+
+# SymPy's own Piecewise, Max, Min and Abs reason at length about their arguments, and take
+# symbols to be complex. These only know their derivatives.
+class select(Function):
+    """select(c, a, b) is a where c > 0, and b elsewhere."""
+
+    nargs = 3
+
+    def _eval_derivative(self, symbol: sympy.Symbol) -> Expr:
+        condition, *branches = self.args
+        above, below = (branch.diff(symbol) for branch in branches)
+        return above if above == below else select(condition, above, below)
+
+
+class maximum(Function):
+    nargs = 2
+
+    def fdiff(self, argindex: int = 1) -> Expr:
+        return select(self.args[0] - self.args[1], 2 - argindex, argindex - 1)
+
+
+class minimum(Function):
+    nargs = 2
+
+    def fdiff(self, argindex: int = 1) -> Expr:
+        return select(self.args[1] - self.args[0], 2 - argindex, argindex - 1)
+
+
+class absolute(Function):
+    nargs = 1
+
+    def fdiff(self, argindex: int = 1) -> Expr:
+        return select(self.args[0], 1, -1)
+
+
+class floor(Function):
+    nargs = 1
+
+    def fdiff(self, argindex: int = 1) -> Expr:
+        return sympy.Integer(0)
+
+
+_SMOOTH = "sin cos tan asin acos atan atan2 sinh cosh tanh asinh acosh atanh exp log"
+FUNCTIONS: dict[str, type[Function]] = {
+    **{name: getattr(sympy, name) for name in _SMOOTH.split()},
+    "select": select,
+    "maximum": maximum,
+    "minimum": minimum,
+    "abs": absolute,
+    "floor": floor,
+}
