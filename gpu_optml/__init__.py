@@ -7,6 +7,7 @@ from typing import Any
 _HOMES = {
     "InputError": "errors",
     "IntegrationError": "errors",
+    "Problem": "problem.file",
     "Tableau": "tableau",
 }
 __all__ = list(_HOMES)
