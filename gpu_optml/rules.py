@@ -117,7 +117,7 @@ def conclude(
     log[row] = c.t
     log[row + 1] = c.h
     log[row + 2] = error
-    log[row + 3] = float(accepted)
+    log[row + 3] = float(int(accepted))
     c.attempts += 1
 
     bounded = 1e30  # which NaN becomes too

@@ -15,3 +15,7 @@ def make_controller(settings: ControlSettings) -> Controller:
         return FixedRule(tableau, classic_rule(tableau), first_step=1e-6)
     tableau = chosen or TSIT5
     return FixedRule(tableau, pi_rule(tableau))
+
+
+def warm_up(controller: Controller, sensors: object) -> None:
+    """Do ahead of a run the first-use work that it is sure to need."""
