@@ -45,9 +45,32 @@ class floor(Function):
         return sympy.Integer(0)
 
 
-_SMOOTH = "sin cos tan asin acos atan atan2 sinh cosh tanh asinh acosh atanh exp log"
+# SymPy's own exp turns exp(1000 - 1000 x) into a product that overflows, and its hyperbolic
+# functions take time that is exponential in their nesting.
+class exp(Function):
+    def fdiff(self, argindex: int = 1) -> Expr:
+        return self
+
+
+class sinh(Function):
+    def fdiff(self, argindex: int = 1) -> Expr:
+        return cosh(*self.args)
+
+
+class cosh(Function):
+    def fdiff(self, argindex: int = 1) -> Expr:
+        return sinh(*self.args)
+
+
+class tanh(Function):
+    def fdiff(self, argindex: int = 1) -> Expr:
+        return 1 - self**2
+
+
+_SMOOTH = "sin cos tan asin acos atan atan2 asinh acosh atanh log"
 FUNCTIONS: dict[str, type[Function]] = {
     **{name: getattr(sympy, name) for name in _SMOOTH.split()},
+    **{function.__name__: function for function in (exp, sinh, cosh, tanh)},
     "select": select,
     "maximum": maximum,
     "minimum": minimum,
