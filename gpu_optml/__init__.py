@@ -5,10 +5,14 @@ from typing import Any
 
 # Resolved on first use, so that a run imports only the libraries it needs.
 _HOMES = {
+    "Controller": "plan",
+    "Feedback": "plan",
     "InputError": "errors",
     "IntegrationError": "errors",
+    "Plan": "plan",
     "Problem": "problem.file",
     "Tableau": "tableau",
+    "solve_ivp": "ivp.solve",
 }
 __all__ = list(_HOMES)
 

@@ -1,23 +1,60 @@
-"""The array engine: any right-hand side, on NumPy, CuPy or torch arrays."""
+"""The array engine: any right-hand side, on NumPy, CuPy or torch arrays.
+
+A step of a small system costs what its array calls cost, so there are few: the table is
+scaled by h once per attempt, and a stage is one product with the slopes and one sum.
+"""
 
 import math
+import operator
 from collections.abc import Callable
+from contextvars import copy_context
+from functools import cache
+from typing import Any
 
-from array_api_compat import array_namespace, device, is_cupy_array, is_torch_array
+import numpy as np
+from array_api_compat import is_cupy_array, is_torch_array
 
 from ..arrays import Array
-from ..tableau import Tableau
+from ..errors import IntegrationError
+from ..tableau import Row, Tableau
+from .array_calls import namespace_of, product_for
 from .base import Task, hairer_step
 from .host_loop import HostLoopEngine
 from .radius import RadiusEstimator
 
 Function = Callable[[float, Array], Array]
 
+# Giving up takes this many non-finite attempts in a row that barely move the state.
+_PATIENCE = 200
+
+
+@cache
+def closed_rows(tableau: Tableau) -> tuple[Row, ...]:
+    """The rows of `a`, ending with a stage that is the new state, as an FSAL pair's do."""
+    return tableau.a if tableau.fsal else (*tableau.a, tableau.b)
+
+
+@cache
+def _numbers(tableau: Tableau) -> tuple[list[float], np.ndarray]:
+    """The closed stages' times, and their rows followed by the error weights."""
+    rows = closed_rows(tableau)
+    table = np.zeros((len(rows) + 1, len(rows)))
+    for i, row in enumerate((*rows, tableau.e)):
+        table[i, : len(row)] = row
+    return [*map(float, tableau.c), 1.0][: len(rows)], table
+
 
 class ArrayEngine(HostLoopEngine):
-    """Steps y' = fun(t, y). `radius(t, y)` bounds the spectral radius; else it is estimated."""
+    """Steps y' = fun(t, y). `radius(t, y)` bounds the spectral radius; else it is estimated.
+
+    Every attempt ends with the slope at its result, which the next one starts from. That
+    costs no more per step, and no state is accepted at which `fun` is not finite.
+    `fun` may change its argument and reuse its result's memory.
+    """
 
     name = "array"
+    #: The pair in use.
+    tableau: Tableau
 
     def __init__(
         self,
@@ -27,85 +64,172 @@ class ArrayEngine(HostLoopEngine):
         radius: Callable[[float, Array], float] | None = None,
     ) -> None:
         super().__init__(task)
-        self.xp = xp = array_namespace(y0)
-        self._fun, self._radius, self._shape = fun, radius, y0.shape
+        self.xp = xp = namespace_of(y0)
+        self._fun, self._radius, self.shape = fun, radius, y0.shape
         self.radius_is_bound = radius is not None
-        self._estimator = RadiusEstimator(self._evaluate, task)
-        self._y = self._y_new = xp.reshape(xp.asarray(y0, copy=True), (-1,))
-        self._tableau: Tableau | None = None
-        self._k = xp.empty((1, self._y.shape[0]), dtype=y0.dtype, device=device(y0))
-        self._slope_known = False
+        #: Called with (t, t_next, y, y_next) after each accepted step, while `slopes` are that
+        #: step's. The states are flat, and the engine never writes to them.
+        self.on_step: Callable[[float, float, Array, Array], None] | None = None
         if is_torch_array(y0):
             self.torch_device = self.device_name = str(y0.device)
         elif is_cupy_array(y0):
             self.torch_device = self.device_name = f"cuda:{y0.device.id}"
 
+        self._y = self._y_new = xp.reshape(xp.asarray(y0, copy=True), (-1,))
+        self._like = {"dtype": y0.dtype, "device": y0.device}
+        self._dot = product_for(y0)
+        self._call: Callable[..., Any] = operator.call
+        self._estimator = RadiusEstimator(self._evaluate, task)
+        #: A row for each of `closed_rows(tableau)`; the first is the slope at the state.
+        self.slopes = xp.empty((1, self._y.shape[0]), **self._like)
+        self._slope_known = False
+        self._stages: list[tuple[float, Array, Array, Array]] = []
+        self._t = task.t_start
+        self._error: Array | None = None
+        self._stuck = 0
+
+        magnitude = abs(self._y)
+        self._complex = magnitude.dtype != y0.dtype
+        self._limits = xp.finfo(magnitude.dtype)
+        real = {"dtype": magnitude.dtype, "device": y0.device}
+        self._rtol = xp.asarray(task.rtol, **real)
+        # With atol = 0, a component that stays at zero would have the error 0/0.
+        self._atol = xp.asarray(task.atol + float(self._limits.smallest_normal), **real)
+        self._tolerance = self._tolerance_new = self._atol + self._rtol * magnitude
+
     @property
     def state(self) -> Array:
-        return self.xp.reshape(self._y, self._shape)
+        return self.xp.reshape(self._y, self.shape)
+
+    @property
+    def flat_state(self) -> Array:
+        return self._y
 
     def use(self, tableau: Tableau) -> None:
-        if tableau is self._tableau:
+        if self._stages and tableau is self.tableau:
             return
-        xp, like = self.xp, {"dtype": self._y.dtype, "device": device(self._y)}
-        slope = xp.asarray(self._k[0, :], copy=True)
-        del self._k
-        self._k = xp.empty((tableau.stages, self._y.shape[0]), **like)
-        self._k[0, :] = slope
-        *self._a, self._b, self._e = (
-            xp.asarray([float(x) for x in row], **like)
-            for row in (*tableau.a, tableau.b, tableau.e)
-        )
-        self._c = [float(c) for c in tableau.c]
-        self._tableau, self._fsal = tableau, tableau.fsal
+        xp, (times, table) = self.xp, _numbers(tableau)
+        slope = xp.asarray(self._slope(), copy=True)
+        # Let go of the old slopes first, so that both sets never exist at once.
+        self._stages, self._first, self._last, self.slopes = [], slope, slope, slope
+        self.slopes = k = xp.empty((len(times), slope.shape[0]), **self._like)
+        self._first, self._last = k[0, :], k[-1, :]
+        self._first[...] = slope
+        self._table = xp.asarray(table, **self._like)
+        self._weights = weights = xp.asarray(self._table, copy=True)
+        self._error_weights = weights[-1, :]
+        shaped = xp.reshape(k, (len(times), *self.shape))
+        self._stages = [
+            (times[s], weights[s, :s], k[:s, :], shaped[s, ...]) for s in range(1, len(times))
+        ]
+        self.tableau = tableau
+
+    def run(self) -> None:
+        # An attempt that overflows is rejected, and needs no warning. `fun` keeps the caller's
+        # error settings, except in cycles, whose stages are wild by design.
+        self._call = operator.call if self.cursor.rungs else copy_context().run
+        with np.errstate(all="ignore"):
+            super().run()
 
     def attempt(self, t: float, h: float, t_next: float) -> float:
-        xp, y, k = self.xp, self._y, self._k
-        self._slope()
-        for s in range(1, len(self._c)):
-            stage = y + h * (self._a[s] @ k[:s, :])
-            if self._fsal and s == len(self._c) - 1:
-                self._y_new = xp.asarray(stage, copy=True)
-            k[s, :] = self._evaluate(t_next if self._c[s] == 1 else t + self._c[s] * h, stage)
-        if not self._fsal:
-            self._y_new = y + h * (self._b @ k)
-        size = xp.maximum(xp.abs(y), xp.abs(self._y_new))
-        # The last term turns an infinite result, which would pass any test, into NaN.
-        return self._norm(h * (self._e @ k) + 0 * size, size)
+        self._error = None
+        self._t, self._y_new = t, self._advance(t, h, t_next)
+        self.cursor.evaluations += len(self._stages)
+        self._tolerance_new = tolerance = abs(self._y_new)
+        tolerance *= self._rtol
+        tolerance += self._atol
+        self._error = self._dot(self._error_weights, self.slopes)
+        error = self._norm(self._error, self.xp.maximum(tolerance, self._tolerance))
+        if math.isnan(error):
+            self._check_progress(t, h)
+        return error
 
     def commit(self) -> None:
-        self._y = self._y_new
-        self._slope_known = self._fsal
-        if self._fsal:
-            self._k[0, :] = self._k[-1, :]
+        if self.on_step is not None:
+            self.on_step(self._t, self.cursor.t, self._y, self._y_new)
+        self._y, self._tolerance = self._y_new, self._tolerance_new
+        self._first[...] = self._last
+
+    def side_step(self, t_next: float) -> tuple[Array, Array]:
+        """For `on_step`: the state and slope that a shorter step would have ended with.
+
+        It overwrites the inner `slopes`, and leaves the run and its counts as they were.
+        """
+        last = self.xp.asarray(self._last, copy=True)
+        y = self._advance(self._t, t_next - self._t, t_next)
+        slope = self.xp.asarray(self._last, copy=True)
+        self._last[...] = last
+        return y, slope
 
     def first_step(self, error_order: int) -> float:
-        size = self.xp.abs(self._y)
-        return hairer_step(
-            self._evaluate,
-            lambda vector: self._norm(vector, size),
-            self.cursor,
-            self.t_end,
-            self._y,
-            self._slope(),
-            error_order,
-        )
+        slope = self._slope()
+        with np.errstate(all="ignore"):
+            return hairer_step(
+                self._evaluate, self._measure, self.cursor, self.t_end, self._y, slope, error_order
+            )
 
-    def spectral_radius(self, precise: bool = True) -> float:
+    def spectral_radius(self, afresh: bool = True) -> float:
         if self._radius is not None:
             return self._radius(self.cursor.t, self.state)
-        return self._estimator.estimate(self.cursor.t, self._y, self._slope(), precise)
+        self._y_new, self._tolerance_new = self._y, self._tolerance  # frees a rejected attempt's
+        return self._estimator.estimate(
+            self.cursor.t, self._y, self._slope(), self._take_error(afresh)
+        )
+
+    def _take_error(self, wanted: bool) -> Array | None:
+        """Hand over the last attempt's error, so that its new owner can free it."""
+        error, self._error = self._error, None
+        return error if wanted else None
+
+    def _advance(self, t: float, h: float, t_next: float) -> Array:
+        """One step: fills `slopes`, and returns the new state."""
+        xp, y, dot, call, fun = self.xp, self._y, self._dot, self._call, self._fun
+        shape = None if len(self.shape) == 1 else self.shape
+        last = self._stages[-1][1]
+        self._weights[...] = self._table * h
+        for c, weights, earlier, slope in self._stages:
+            # y comes last, so that a stage is rounded once at its scale. Leaps amplify that.
+            stage = dot(weights, earlier)
+            stage += y
+            if weights is last:
+                y_new = xp.asarray(stage, copy=True)
+            if shape is not None:
+                stage = xp.reshape(stage, shape)
+            slope[...] = call(fun, t_next if c == 1.0 else t + c * h, stage)
+        return y_new
 
     def _slope(self) -> Array:
         if not self._slope_known:
-            self._k[0, :] = self._evaluate(self.cursor.t, self.xp.asarray(self._y, copy=True))
+            xp, t = self.xp, self.cursor.t
+            self.slopes[0, :] = self._evaluate(t, xp.asarray(self._y, copy=True))
+            if not xp.all(xp.isfinite(self.slopes)):
+                raise IntegrationError(
+                    t, "the right-hand side gives NaN or infinity at the initial state"
+                )
             self._slope_known = True
-        return self._k[0, :]
+        return self.slopes[0, :]
 
     def _evaluate(self, t: float, y: Array) -> Array:
+        """`fun` on a flat state, counted, into memory of its own."""
+        xp = self.xp
         self.cursor.evaluations += 1
-        return self.xp.reshape(self._fun(t, self.xp.reshape(y, self._shape)), (-1,))
+        return xp.reshape(xp.asarray(self._fun(t, xp.reshape(y, self.shape)), copy=True), (-1,))
 
-    def _norm(self, vector: Array, size: Array) -> float:
-        scaled = self.xp.abs(vector) / (self.task.atol + self.task.rtol * size)
-        return math.sqrt(float(scaled @ scaled) / scaled.shape[0])
+    def _measure(self, vector: Array) -> float:
+        return self._norm(vector, self._tolerance)
+
+    def _norm(self, vector: Array, tolerance: Array) -> float:
+        """The root mean square of vector / tolerance."""
+        vector = (abs(vector) if self._complex else vector) / tolerance
+        # The second term turns an infinite state, which would pass any test, into NaN.
+        total = self._dot(vector, vector) + 0.0 * self._dot(vector, tolerance)
+        return math.sqrt(float(total) / (vector.shape[0] or 1))
+
+    def _check_progress(self, t: float, h: float) -> None:
+        """Stop a run that only steps too short to change the state would keep going."""
+        rounding = 100 * float(self._limits.eps) * self._measure(self._y)
+        self._stuck = self._stuck + 1 if h * self._measure(self._first) <= rounding else 0
+        if self._stuck > _PATIENCE:
+            raise IntegrationError(
+                t, "the right-hand side gives NaN or infinity just beyond the state reached"
+            )

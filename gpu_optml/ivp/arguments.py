@@ -1,0 +1,196 @@
+"""Checks the arguments of `solve_ivp`, and puts them in the engine's terms."""
+
+import math
+import warnings
+from collections.abc import Iterable
+from dataclasses import fields
+from numbers import Real
+from typing import Any
+
+import numpy as np
+from array_api_compat import is_array_api_obj, is_jax_array
+
+from ..arrays import Array, to_host
+from ..control.factory import make_controller
+from ..control.settings import METHOD_NAMES, ControlSettings
+from ..engines.array_calls import namespace_of
+from ..engines.base import Task
+from ..errors import InputError, suggestion
+from ..plan import Controller
+from ..tableau import Tableau
+from .user_code import as_number
+
+_SCIPY_PAIRS = {"RK45": "dp5", "RK23": "bs3"}
+_IMPLICIT = (
+    "it is implicit. Leave method at 'auto', whose leaps suit diffusion and other mildly stiff "
+    "problems; for a very stiff one, use scipy.integrate.solve_ivp"
+)
+_NOT_OFFERED = {
+    "BDF": _IMPLICIT,
+    "Radau": _IMPLICIT,
+    "LSODA": _IMPLICIT,
+    "DOP853": "use 'tsit5', or pass a higher-order pair as a Tableau",
+}
+_IMPLICIT_OPTIONS = ("jac", "jac_sparsity", "lband", "uband", "min_step")
+_SETTINGS = {field.name for field in fields(ControlSettings)}
+# Stands in for an infinite end, with room for the arithmetic on it.
+FOREVER = 1e200
+
+
+def initial_state(y0: Any) -> Array:
+    """y0 as an array of float32, float64 or their complex types, where it was."""
+    if getattr(y0, "requires_grad", False):
+        raise InputError(
+            "y0 requires gradients, and solve_ivp does not differentiate: pass y0.detach()"
+        )
+    if isinstance(y0, np.ndarray | np.generic) or not is_array_api_obj(y0) or is_jax_array(y0):
+        y0 = _host_numbers(y0, "y0", complex_ok=True)
+    xp = namespace_of(y0)
+    if y0.dtype not in (xp.float64, xp.float32, xp.complex128, xp.complex64):
+        is_complex = xp.isdtype(y0.dtype, "complex floating")
+        y0 = xp.astype(y0, xp.complex128 if is_complex else xp.float64)
+    if not xp.all(xp.isfinite(y0)):
+        raise InputError("y0 holds NaN or infinity: every entry must be finite")
+    return y0
+
+
+def forward_task(
+    t_span: Iterable[float], y0: Array, rtol: Any, atol: Any, max_step: float
+) -> tuple[Task, float]:
+    """The task in forward time, and the sign that turns that into the user's time."""
+    try:
+        t0, t1 = t_span
+    except (TypeError, ValueError) as error:
+        raise InputError(f"t_span must be a pair (start, end), not {t_span!r}") from error
+    t0, t1 = as_number(t0, "the start of t_span"), as_number(t1, "the end of t_span")
+    if not math.isfinite(t0) or math.isnan(t1):
+        raise InputError(f"t_span needs a finite start and an end that is not NaN, not {t_span!r}")
+    sign = -1.0 if t1 < t0 else 1.0
+    end = FOREVER if math.isinf(t1) else sign * t1
+    # Below this, the tolerance is lost in the rounding of the state.
+    least = max(100 * math.ulp(1.0), 8 * float(namespace_of(y0).finfo(y0.dtype).eps))
+    rtol, atol = _tolerance(rtol, "rtol", y0, least), _tolerance(atol, "atol", y0, 0.0)
+    return Task(sign * t0, end, rtol, atol, positive(max_step, "max_step")), sign
+
+
+def positive(value: Any, name: str) -> float:
+    number = as_number(value, name)
+    if not number > 0:
+        raise InputError(f"{name} must be positive, not {value!r}")
+    return number
+
+
+def count(value: Any, name: str) -> float:
+    number = positive(value, name)
+    if number < math.inf and not number.is_integer():
+        raise InputError(f"{name} must be a whole number, not {value!r}")
+    return number
+
+
+def first_proposal(first_step: Any, task: Task) -> float:
+    step = positive(first_step, "first_step")
+    if 0 < task.t_end - task.t_start < step:
+        raise InputError(f"first_step = {step!r} is longer than t_span")
+    return max(step, 1e-14 * abs(task.t_start))
+
+
+def _forward_times(times: Any, name: str, task: Task, sign: float) -> np.ndarray:
+    """Times within the span, in forward time."""
+    forward = sign * _host_numbers(times, name).astype(float)
+    if forward.ndim != 1:
+        raise InputError(f"{name} must be one-dimensional, not of shape {forward.shape}")
+    inside = (task.t_start <= forward) & (forward <= task.t_end)
+    if not inside.all():
+        raise InputError(f"{name} holds {sign * forward[~inside][0]}, which is not within t_span")
+    return forward
+
+
+def saved_times(t_eval: Any, task: Task, sign: float) -> np.ndarray:
+    times = _forward_times(t_eval, "t_eval", task, sign)
+    if (times[1:] <= times[:-1]).any():
+        raise InputError("t_eval must be sorted in the direction of t_span, with no repeats")
+    return times
+
+
+def stop_times(t_stops: Any, task: Task, sign: float) -> list[float]:
+    return sorted(_forward_times(t_stops, "t_stops", task, sign).tolist())
+
+
+def extra_arguments(args: Any) -> tuple:
+    if args is None:
+        return ()
+    if not isinstance(args, Iterable):
+        raise TypeError(f"args must be a tuple: pass args=({args!r},)")
+    return tuple(args)
+
+
+def controller_for(
+    controller: Any, method: Any, options: dict[str, Any], known: Iterable[str]
+) -> Controller:
+    """The controller that the arguments ask for. `known` are solve_ivp's named arguments."""
+    for name in options:
+        if name in _IMPLICIT_OPTIONS:
+            raise InputError(f"{name} belongs to SciPy's implicit methods: leave it out")
+        if name not in _SETTINGS:
+            raise InputError(f"unknown option {name!r}: {suggestion(name, [*known, *_SETTINGS])}")
+    if isinstance(controller, str):
+        return make_controller(ControlSettings(controller, _pair(method), **options))
+    if isinstance(controller, type) or not all(hasattr(controller, m) for m in ("plan", "learn")):
+        raise InputError(
+            f"controller must be a name or an object with plan and learn methods, not "
+            f"{controller!r}; a torch module goes in as model="
+        )
+    if method != "auto" or options:
+        raise InputError(
+            "your own controller makes the plans, so "
+            f"{next(iter(options), 'method')} would have no effect: leave it out"
+        )
+    return controller
+
+
+def _pair(method: Any) -> str | Tableau:
+    if isinstance(method, Tableau):
+        return method
+    from_scipy = isinstance(method, type) and method.__module__.startswith("scipy.")
+    name = method.__name__ if from_scipy else str(method)
+    if name in _NOT_OFFERED:
+        raise InputError(f"method {name!r} is not offered: {_NOT_OFFERED[name]}")
+    if name not in METHOD_NAMES and name not in _SCIPY_PAIRS:
+        mend = suggestion(name, [*METHOD_NAMES, *_SCIPY_PAIRS])
+        raise InputError(f"unknown method {name!r}: {mend}")
+    return _SCIPY_PAIRS.get(name, name)
+
+
+def _tolerance(value: Any, name: str, y0: Array, least: float) -> float | Array:
+    """A float, or a flat array beside y0."""
+    if isinstance(value, Real):
+        smallest = largest = float(value)
+    else:
+        value = _host_numbers(value, name)
+        smallest, largest = value.min(initial=math.inf), value.max(initial=0)
+    if not (smallest >= 0 and largest < math.inf):
+        raise InputError(f"{name} must be finite and not negative")
+    if smallest < least:
+        warnings.warn(f"{name} is too small for {y0.dtype}: using {least:.3g}", stacklevel=4)
+    if isinstance(value, Real) or value.ndim == 0:
+        return max(float(value), least)
+    try:
+        spread = np.broadcast_to(np.maximum(value, least), y0.shape)
+    except ValueError as error:
+        raise InputError(
+            f"{name} has shape {value.shape}, which does not broadcast to y0's {tuple(y0.shape)}"
+        ) from error
+    xp = namespace_of(y0)
+    return xp.asarray(spread.flatten(), dtype=xp.real(y0).dtype, device=y0.device)
+
+
+def _host_numbers(values: Any, name: str, complex_ok: bool = False) -> np.ndarray:
+    try:
+        array = to_host(values)
+        if array.dtype == object and not any(value is None for value in array.flat):
+            array = array.astype(float)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"{name} must be an array of numbers: {error}") from error
+    if array.dtype.kind not in ("biufc" if complex_ok else "biuf"):
+        raise InputError(f"{name} must hold {'' if complex_ok else 'real '}numbers, not {values!r}")
+    return array

@@ -1,0 +1,94 @@
+"""Keeps the saved solution from exhausting the memory that holds it."""
+
+from pathlib import Path
+
+from array_api_compat import is_cupy_array, is_torch_array
+
+from ..arrays import Array
+from ..engines.array_calls import namespace_of
+from ..errors import InputError
+
+# Python's own bookkeeping for each saved state.
+_OVERHEAD = 300
+# Asking the system takes a while, so less than this is taken on trust.
+_TRIFLE = 2**22
+# A container's limit and use, for the two versions of Linux control groups.
+_CGROUP = Path("/sys/fs/cgroup")
+_CGROUP_FILES = (
+    ("memory.max", "memory.stat", "anon"),
+    ("memory/memory.limit_in_bytes", "memory/memory.stat", "total_rss"),
+)
+
+
+class MemoryGuard:
+    """Counts saved states, so that the run can stop while there is room to return them."""
+
+    def __init__(self, y: Array, dense: bool) -> None:
+        self._y, self._state_bytes = y, _bytes_of(y)
+        self._saved = 0
+        self._next_check = _TRIFLE
+        self.complaint = (
+            "keeping every step would exhaust the memory; pass t_eval with the times you need"
+            + (", and no dense_output" if dense else "")
+        )
+
+    def has_room_after(self, states: int) -> bool:
+        self._saved += states * self._state_bytes + _OVERHEAD
+        if self._saved < self._next_check:
+            return True
+        # Joining the states into one array takes as much again, and the steps need some too.
+        room = free_bytes(self._y) - self._saved * 9 // 8 - 16 * self._state_bytes
+        self._next_check = self._saved + min(room // 4, max(self._saved // 4, _TRIFLE))
+        return room > _TRIFLE
+
+
+def require_room(states: int, y: Array) -> None:
+    """Refuse a `t_eval` whose result cannot be held."""
+    needed = states * _bytes_of(y)
+    if needed > _TRIFLE and needed > (free := free_bytes(y)):
+        raise InputError(
+            f"the solution at the {states} times of t_eval needs {needed / 1e9:.3g} GB, "
+            f"and {free / 1e9:.3g} GB are free: ask for fewer times"
+        )
+
+
+def free_bytes(like: Array) -> int:
+    """What can still be allocated on this array's device."""
+    if is_cupy_array(like):
+        import cupy
+
+        with like.device:
+            return like.device.mem_info[0] + cupy.get_default_memory_pool().free_bytes()
+    if is_torch_array(like) and like.is_cuda:
+        from torch import cuda
+
+        cached = cuda.memory_reserved(like.device) - cuda.memory_allocated(like.device)
+        return cuda.mem_get_info(like.device)[0] + cached
+    return _free_on_host()
+
+
+def _free_on_host() -> int:
+    import psutil
+
+    free = [psutil.virtual_memory().available]
+    if psutil.LINUX:
+        process = psutil.Process()
+        address_space = process.rlimit(psutil.RLIMIT_AS)[0]
+        if address_space != psutil.RLIM_INFINITY:
+            free.append(address_space - process.memory_info().vms)
+    for limit_file, stat_file, key in _CGROUP_FILES:
+        path = _CGROUP / limit_file
+        if path.exists() and (limit := path.read_text().strip()).isdigit():
+            words = (_CGROUP / stat_file).read_text().split()
+            free.append(
+                int(limit) - int(dict(zip(words[::2], words[1::2], strict=True)).get(key, 0))
+            )
+    return min(free)
+
+
+def _bytes_of(y: Array) -> int:
+    if hasattr(y, "nbytes"):
+        return y.nbytes
+    xp = namespace_of(y)
+    parts = 2 if xp.isdtype(y.dtype, "complex floating") else 1
+    return y.shape[0] * parts * xp.finfo(y.dtype).bits // 8

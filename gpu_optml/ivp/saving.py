@@ -1,0 +1,68 @@
+"""The two ways to collect `t` and `y`: at every step, or at given times."""
+
+from bisect import bisect_right
+
+import numpy as np
+
+from ..arrays import Array
+from ..engines.array_calls import namespace_of
+from .interpolant import Piece
+from .memory import require_room
+
+
+class EveryStep:
+    """Keeps the state that each step ends with."""
+
+    def __init__(self) -> None:
+        self._times: list[float] = []
+        self._states: list[Array] = []
+
+    def looks_inside(self, end: float) -> bool:
+        """Whether `save` needs the interpolant of the step that ends here."""
+        return False
+
+    def save(self, end: float, y_end: Array, piece: Piece | None) -> None:
+        self._times.append(end)
+        self._states.append(y_end)
+
+    def collected(self) -> tuple[np.ndarray, Array]:
+        """The times, and a row for each."""
+        return np.array(self._times), stack(self._states, self._states[0])
+
+
+class AtTimes:
+    """Keeps the solution at increasing times, wherever the steps fall."""
+
+    def __init__(self, times: np.ndarray, y: Array) -> None:
+        require_room(len(times), y)
+        self._times = times
+        self._rows = namespace_of(y).empty((len(times), y.shape[0]), dtype=y.dtype, device=y.device)
+        self._ahead = [*times.tolist(), np.inf]
+        self._count = 0
+
+    def looks_inside(self, end: float) -> bool:
+        return self._ahead[self._count] < end
+
+    def save(self, end: float, y_end: Array, piece: Piece | None) -> None:
+        low = self._count
+        if self._ahead[low] > end:
+            return
+        self._count = high = bisect_right(self._ahead, end, low)
+        if self._ahead[high - 1] == end:
+            high -= 1
+            self._rows[high, :] = y_end
+        if piece is not None:
+            # In batches, so that the temporaries stay small.
+            batch = max(1, 2**17 // max(y_end.shape[0], 1))
+            for first in range(low, high, batch):
+                last = min(first + batch, high)
+                self._rows[first:last, :] = piece.at_each(self._times[first:last])
+
+    def collected(self) -> tuple[np.ndarray, Array]:
+        return self._times[: self._count], self._rows[: self._count, :]
+
+
+def stack(states: list[Array], like: Array) -> Array:
+    """A row for each flat state; there may be none."""
+    xp = namespace_of(like)
+    return xp.reshape(xp.concat(states or [like[:0]]), (len(states), like.shape[0]))

@@ -1,0 +1,191 @@
+"""The public function."""
+
+import math
+from collections.abc import Callable, Iterable
+from contextlib import nullcontext
+from typing import Any
+
+import numpy as np
+
+from ..arrays import Array
+from ..engines.array import ArrayEngine, Function
+from ..engines.base import Task
+from ..errors import InputError, IntegrationError
+from ..integrator import integrate
+from ..plan import Controller
+from ..tableau import Tableau
+from . import arguments
+from .events import EventFinder
+from .interpolant import Piece
+from .observer import Observer
+from .result import OdeResult, OdeSolution, time_last
+from .saving import AtTimes, EveryStep, stack
+from .user_code import UserError, as_number, of_state, on_columns, right_hand_side
+
+_LOG_ROW = np.dtype([("t", float), ("h", float), ("error", float), ("accepted", bool)])
+
+
+def solve_ivp(
+    fun: Callable[..., Any],
+    t_span: Iterable[float],
+    y0: Any,
+    method: str | Tableau | type = "auto",
+    t_eval: Any = None,
+    dense_output: bool = False,
+    events: Callable[..., Any] | Iterable[Callable[..., Any]] | None = None,
+    args: Iterable[Any] | None = None,
+    *,
+    controller: str | Controller = "learned",
+    rtol: float | Array = 1e-3,
+    atol: float | Array = 1e-6,
+    first_step: float | None = None,
+    max_step: float = math.inf,
+    vectorized: bool = False,
+    t_stops: Any = None,
+    max_steps: int | None = None,
+    callback: Callable[[float, Array], Any] | None = None,
+    progress: bool = False,
+    log: bool = False,
+    spectral_radius: float | Callable[..., float] | None = None,
+    **settings: Any,
+) -> OdeResult:
+    """Solve y' = fun(t, y, *args) over t_span from y0, as `scipy.integrate.solve_ivp` does.
+
+    y0 is a list or a NumPy, CuPy or torch array of any shape, real or complex. The state keeps
+    its library, device and precision. A step is accepted when the root mean square of
+    error / (atol + rtol |y|) is at most 1.
+
+    Beyond SciPy's arguments:
+
+    method: "auto", "tsit5", "dp5" (or "RK45"), "rkf45", "bs3" (or "RK23"), or a `Tableau`.
+    controller: "learned", "pi", "classic", "shrink", or an object that follows `Controller`.
+    t_stops: times on which a step must end exactly.
+    max_steps: stop with the result so far, and status -1, after this many accepted steps.
+    callback: called as callback(t, y) after each step; a true result stops the run.
+    progress: show a progress bar.
+    log: return a record of every attempt.
+    spectral_radius: an upper bound for the Jacobian's, or a function (t, y, *args) that gives
+        one. Without it, the radius is estimated when it is needed.
+    settings: `model` (a name or a torch module), and the control variables `observations`,
+        `window`, `threshold`, `shrink_factor`, `max_shrinks` and `samples`.
+
+    The result has SciPy's fields, with `y` in y0's shape plus a last axis of time, and also
+    `n_accepted`, `n_rejected`, `t_last`, `y_last` and `log`. A failed integration returns the
+    result so far with status -1; a request that makes no sense raises `InputError`.
+    """
+    y0, args = arguments.initial_state(y0), arguments.extra_arguments(args)
+    task, sign = arguments.forward_task(t_span, y0, rtol, atol, max_step)
+    planner = arguments.controller_for(controller, method, settings, solve_ivp.__annotations__)
+    times = None if t_eval is None else arguments.saved_times(t_eval, task, sign)
+    stops = [] if t_stops is None else arguments.stop_times(t_stops, task, sign)
+    limit = math.inf if max_steps is None else arguments.count(max_steps, "max_steps")
+    for name, function in (("fun", fun), ("callback", callback or fun)):
+        if not callable(function):
+            raise InputError(f"{name} must be a function of (t, y), not {function!r}")
+
+    rhs = right_hand_side(on_columns(fun, y0) if vectorized else fun, args, y0, sign)
+    engine = ArrayEngine(rhs, y0, task, _radius_bound(spectral_radius, args, y0, sign))
+    if first_step is not None:
+        engine.cursor.proposal = arguments.first_proposal(first_step, task)
+    try:
+        with _progress_bar(task) if progress else nullcontext() as bar:
+            observer = Observer(
+                engine,
+                EveryStep() if times is None else AtTimes(times, engine.flat_state),
+                dense=dense_output,
+                finder=None if events is None else EventFinder(events, args, engine, sign),
+                callback=None if callback is None else of_state(callback, (), y0, sign),
+                max_steps=limit,
+                bar=bar,
+            )
+            attempts = _run(engine, planner, stops, observer, log)
+        return _result(engine, observer, attempts, sign)
+    except UserError as carrier:
+        error = carrier.args[0]
+    raise error  # out here, so that its context stays as it was
+
+
+def _run(
+    engine: ArrayEngine, planner: Controller, stops: list[float], observer: Observer, log: bool
+) -> np.ndarray | None:
+    """Integrate. Returns the engine's rows for all attempts, if `log` asks for them."""
+    rows = [np.empty((0, len(_LOG_ROW)))]
+    engine.on_step = observer.on_step
+    try:
+        for _, plan_log in integrate(engine, planner, stops):
+            if log:
+                rows.append(plan_log.attempts)
+    except IntegrationError as failure:
+        observer.stop(-1, failure.cause)
+        if log and sum(map(len, rows)) < engine.cursor.accepted + engine.cursor.rejected:
+            rows.append(engine.log().attempts)
+    finally:
+        engine.on_step = None  # a cycle would keep the arrays alive until the next collection
+    return np.concatenate(rows) if log else None
+
+
+def _result(
+    engine: ArrayEngine, observer: Observer, attempts: np.ndarray | None, sign: float
+) -> OdeResult:
+    xp, cursor, shape, y = engine.xp, engine.cursor, engine.shape, observer.y
+    times, rows = observer.saver.collected()
+    status, message = 0, "The solver successfully reached the end of the integration interval."
+    if observer.verdict is not None:
+        status, reason = observer.verdict
+        message = f"Stopped at t = {sign * observer.t:.9g}: {reason}."
+    sol = t_events = y_events = log = None
+    if observer.pieces is not None:
+        sol = OdeSolution(
+            observer.pieces or [Piece.constant(observer.t, y)], observer.t, shape, sign
+        )
+    if observer.finder is not None:
+        events = observer.finder.events
+        t_events = [sign * np.array(event.times) for event in events]
+        y_events = [xp.reshape(stack(e.states, y), (len(e.states), *shape)) for e in events]
+    if attempts is not None:
+        log = np.rec.fromarrays(list((attempts * [sign, sign, 1, 1]).T), dtype=_LOG_ROW)
+    return OdeResult(
+        message=message,
+        success=status >= 0,
+        status=status,
+        t=sign * times,
+        y=time_last(rows, shape),
+        sol=sol,
+        t_events=t_events,
+        y_events=y_events,
+        nfev=cursor.evaluations + observer.interpolator.evaluations,
+        njev=0,
+        nlu=0,
+        n_accepted=cursor.accepted,
+        n_rejected=cursor.rejected,
+        t_last=sign * observer.t,
+        y_last=xp.reshape(y, shape),
+        log=log,
+    )
+
+
+def _radius_bound(bound: Any, args: tuple, y0: Array, sign: float) -> Function | None:
+    if bound is None:
+        return None
+
+    def checked(value: Any) -> float:
+        radius = as_number(value, "spectral_radius")
+        if not 0 <= radius < math.inf:
+            raise InputError(f"spectral_radius must be finite and not negative, not {radius}")
+        return radius
+
+    if not callable(bound):
+        radius = checked(bound)
+        return lambda t, y: radius
+    function = of_state(bound, args, y0, sign)
+    return lambda t, y: checked(function(t, y))
+
+
+def _progress_bar(task: Task) -> Any:
+    from tqdm.auto import tqdm
+
+    if task.t_end == arguments.FOREVER:
+        return tqdm(bar_format="{n:.6g} time units [{elapsed}]")
+    # The slack keeps the rounded sum of the steps from passing the total.
+    total = (task.t_end - task.t_start) * (1 + 1e-9)
+    return tqdm(total=total, bar_format="{l_bar}{bar}| [{elapsed}<{remaining}]")

@@ -1,0 +1,135 @@
+"""Calls the user's functions in their terms, and checks what comes back."""
+
+import math
+from collections.abc import Callable
+from contextvars import copy_context
+from typing import Any
+
+import numpy as np
+from array_api_compat import is_cupy_array, is_torch_array
+
+from ..arrays import Array
+from ..engines.array import Function
+from ..engines.array_calls import namespace_of
+from ..errors import InputError, IntegrationError
+
+# On their way out, the loop would take these for its own, or Python would replace them.
+_AMBIGUOUS = (StopIteration, IntegrationError)
+
+
+class UserError(Exception):
+    """Carries an exception from the user's code through the loop, as its only argument."""
+
+
+def right_hand_side(fun: Callable[..., Any], args: tuple, y0: Array, sign: float) -> Function:
+    """`fun` in forward time, with results of y0's library, shape, dtype and device."""
+    kind, shape, dtype, device = type(y0), y0.shape, y0.dtype, y0.device
+    is_numpy, backward = kind is np.ndarray, sign < 0
+
+    def rhs(s: float, y: Array) -> Array:
+        try:
+            value = fun(sign * s, y, *args)
+        except _AMBIGUOUS as error:
+            raise UserError(error) from None
+        if is_numpy and type(value) in (list, tuple):
+            value = np.array(value)
+        if (
+            type(value) is not kind
+            or value.shape != shape
+            or value.dtype != dtype
+            or (not is_numpy and (value.device != device or getattr(value, "requires_grad", False)))
+        ):
+            value = _conform(value, y0)
+        return -value if backward else value
+
+    return rhs
+
+
+def on_columns(fun: Callable[..., Any], y0: Array) -> Callable[..., Any]:
+    """A function that takes states as columns, as SciPy's `vectorized` says, on one state."""
+
+    def single(t: float, y: Array, *args: Any) -> Array:
+        value = _as_array(fun(t, y[..., None], *args), y0)
+        return value[..., 0] if value.shape == (*y0.shape, 1) else value
+
+    return single
+
+
+def of_state(function: Callable[..., Any], args: tuple, y0: Array, sign: float) -> Function:
+    """An event, callback or bound as a function of forward time and a flat state.
+
+    It gets a copy of the state, and runs under the caller's NumPy error settings.
+    """
+    xp, shape, call = namespace_of(y0), y0.shape, copy_context().run
+
+    def wrapped(s: float, y: Array) -> Any:
+        y = xp.asarray(y, copy=True)
+        try:
+            return call(function, sign * s, y if y.shape == shape else xp.reshape(y, shape), *args)
+        except _AMBIGUOUS as error:
+            raise UserError(error) from None
+
+    return wrapped
+
+
+def as_number(value: Any, source: str) -> float:
+    """A real number, or an array that holds one, as a float."""
+    if isinstance(value, float):
+        return float(value)
+    if isinstance(value, list | tuple) and len(value) == 1:
+        return as_number(value[0], source)
+    try:
+        if "complex" in str(getattr(value, "dtype", "")):
+            raise TypeError("it is complex")
+        if hasattr(value, "shape") and value.shape:
+            value = namespace_of(value).reshape(value, ())
+        return float(value)
+    except (TypeError, ValueError, RuntimeError) as error:
+        raise InputError(f"{source} must be one real number, not {value!r}") from error
+
+
+def _conform(value: Any, y0: Array) -> Array:
+    xp, value = namespace_of(y0), _as_array(value, y0)
+    if value.shape != y0.shape:
+        if math.prod(value.shape) != 1 or math.prod(y0.shape) != 1:
+            raise InputError(
+                f"fun returned shape {tuple(value.shape)}, but y0 has shape {tuple(y0.shape)}: "
+                "return one derivative for each entry of y, in y's shape"
+            )
+        value = xp.reshape(value, y0.shape)
+    if value.dtype == y0.dtype:
+        return value
+    if xp.isdtype(value.dtype, "complex floating") and xp.isdtype(y0.dtype, "real floating"):
+        raise InputError("fun returned complex values for a real y0: pass y0 with a complex dtype")
+    with np.errstate(over="ignore"):
+        return xp.astype(value, y0.dtype)
+
+
+def _as_array(value: Any, y0: Array) -> Array:
+    xp = namespace_of(y0)
+    if value is None:
+        raise InputError("fun returned None: it must return the derivative")
+    if getattr(value, "requires_grad", False):
+        raise InputError(
+            "fun returned a tensor that requires gradients, and solve_ivp does not differentiate: "
+            "call it under torch.no_grad(), or return result.detach()"
+        )
+    if xp is np and not (is_torch_array(value) or is_cupy_array(value)):
+        return np.asarray(value)
+    if isinstance(value, list | tuple):
+        return xp.stack([_as_array(part, y0) for part in value])
+    if isinstance(value, int | float | complex):
+        dtype = xp.complex128 if isinstance(value, complex) else y0.dtype
+        return xp.asarray(value, dtype=dtype, device=y0.device)
+    if not isinstance(value, type(y0)) or value.device != y0.device:
+        raise InputError(
+            f"fun returned {_describe(value)}, but y0 is {_describe(y0)}: "
+            "compute the derivative with y's library, on y's device"
+        )
+    return value
+
+
+def _describe(value: Any) -> str:
+    kind = type(value)
+    library = kind.__module__.partition(".")[0]
+    return f"a {library}.{kind.__name__} on device {getattr(value, 'device', 'cpu')}"
