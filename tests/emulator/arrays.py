@@ -1,0 +1,133 @@
+"""Device arrays: NumPy's underneath, but as strict as CuPy's about the host."""
+
+import functools
+
+import numpy as np
+
+from .card import card
+
+
+def to_numpy(value):
+    """An argument of a device function, as NumPy takes it."""
+    if isinstance(value, ndarray):
+        return value.memory
+    if isinstance(value, np.ndarray):
+        raise TypeError("Unsupported type <class 'numpy.ndarray'>")
+    if isinstance(value, list | tuple):
+        return type(value)(map(to_numpy, value))
+    return value
+
+
+def from_numpy(value):
+    if isinstance(value, np.ndarray | np.generic):
+        return ndarray(np.asarray(value))
+    if type(value) in (list, tuple):
+        return type(value)(map(from_numpy, value))
+    return value
+
+
+def on_device(function):
+    @functools.wraps(function)
+    def wrapped(*args, **kwargs):
+        with np.errstate(all="ignore"):
+            return from_numpy(
+                function(*to_numpy(args), **{k: to_numpy(v) for k, v in kwargs.items()})
+            )
+
+    return wrapped
+
+
+class ndarray:
+    __array_ufunc__ = None  # so that a NumPy scalar leaves arithmetic to this class
+
+    def __init__(self, memory):
+        self.memory = memory
+
+    @property
+    def device(self):
+        from .driver import Device
+
+        return Device()
+
+    def get(self, stream=None, order="C", out=None, blocking=True):
+        card.read(self.size)
+        if out is None:
+            return self.memory.copy(order)
+        self._check_host_twin(out)
+        out[...] = self.memory
+        return out
+
+    def set(self, arr, stream=None):
+        card.transfer()
+        self._check_host_twin(arr)
+        if not self.flags.c_contiguous:
+            raise RuntimeError("Cannot set to non-contiguous array")
+        self.memory[...] = arr
+
+    def _check_host_twin(self, array):
+        if not isinstance(array, np.ndarray) or array.dtype != self.dtype:
+            raise TypeError(f"a NumPy array of {self.dtype} is needed")
+        if array.shape != self.shape:
+            raise ValueError(f"Shape mismatch: {array.shape} for {self.shape}")
+
+    def __array__(self, dtype=None, copy=None):
+        raise TypeError("Implicit conversion to a NumPy array is not allowed. Please use `.get()`")
+
+    def __dlpack__(self, *, stream=None, max_version=None, dl_device=None, copy=None):
+        return self.memory.__dlpack__(max_version=max_version)
+
+    def __dlpack_device__(self):
+        return self.memory.__dlpack_device__()
+
+    def __len__(self):
+        return len(self.memory)
+
+    def __repr__(self):
+        return f"device {self.memory!r}"
+
+
+def _reading(name):
+    return lambda self, *args: getattr(self.get(), name)(*args)
+
+
+def _computing(name):
+    return on_device(lambda memory, *args, **kwargs: getattr(memory, name)(*args, **kwargs))
+
+
+_BINARY = "add sub mul truediv floordiv mod pow matmul and or xor".split()
+_SPECIAL = "getitem setitem neg pos abs invert lt le gt ge eq ne".split()
+_METHODS = "all any astype copy fill max mean min ravel reshape squeeze sum transpose view".split()
+for _name in (*_SPECIAL, *(side + op for op in _BINARY for side in ("", "r", "i"))):
+    setattr(ndarray, f"__{_name}__", _computing(f"__{_name}__"))
+for _name in _METHODS:
+    setattr(ndarray, _name, _computing(_name))
+for _name in ("__bool__", "__float__", "__int__", "__complex__", "item", "tolist"):
+    setattr(ndarray, _name, _reading(_name))
+for _name in "T dtype flags imag itemsize nbytes ndim real shape size strides".split():
+    setattr(ndarray, _name, property(lambda self, n=_name: from_numpy(getattr(self.memory, n))))
+
+
+def array(obj, dtype=None, copy=True, order="K"):
+    if isinstance(obj, ndarray):
+        return ndarray(np.array(obj.memory, dtype, copy=copy or None, order=order))
+    card.transfer()
+    return ndarray(np.array(obj, dtype, order=order))
+
+
+def asarray(a, dtype=None, order=None):
+    return array(a, dtype, copy=False, order=order or "K")
+
+
+def asnumpy(a):
+    return a.get() if isinstance(a, ndarray) else np.asarray(a)
+
+
+def empty(shape, dtype=float, order="C"):
+    """Full of NaN, so that a value which is used before it is set spoils the result."""
+    memory = np.empty(shape, dtype, order)
+    memory[...] = np.nan if memory.dtype.kind in "fc" else 1
+    return ndarray(memory)
+
+
+def from_dlpack(array, *, device=None, copy=None):
+    return ndarray(np.from_dlpack(array))
