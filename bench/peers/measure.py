@@ -1,0 +1,200 @@
+"""Measures one solver on one problem, in a process of its own, around a wanted error."""
+
+import hashlib
+import json
+import math
+import multiprocessing
+import resource
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from multiprocessing.connection import Connection
+from pathlib import Path
+from time import perf_counter
+from typing import Any
+
+import numpy as np
+
+from . import SOLVERS
+
+REFERENCE_TOLERANCE = 1e-12
+_TOLERANCES = (1e-13, 1e-2)
+_SETUP_LIMIT = 120.0
+_REPEAT_BELOW = 0.5  # seconds; a shorter solve is timed three times, and the best counts
+_PROCESSES = multiprocessing.get_context("spawn")
+
+
+@dataclass(frozen=True)
+class Point:
+    tolerance: float
+    error: float  # the largest, over cells and fields, at the end time
+    seconds: float
+    setup_seconds: float
+    peak_bytes: int
+    evaluations: int | None
+    settings: str
+
+
+@dataclass
+class Case:
+    problem: str
+    grid: int
+    solver: str
+    target: float  # the error at which solvers are compared
+    points: list[Point] = field(default_factory=list)
+    #: Why there are no more points, if the search was ended from outside.
+    note: str = ""
+    #: The time at which a solve was cut off.
+    exceeds: float | None = None
+
+    @property
+    def best(self) -> Point | None:
+        """The fastest run that reached the target."""
+        reached = (point for point in self.points if point.error <= self.target)
+        return min(reached, key=lambda point: point.seconds, default=None)
+
+    @property
+    def seconds(self) -> float | None:
+        """The time to reach the target, interpolated on log scales between two runs."""
+        best = self.best
+        if best is None:
+            return None
+        cheaper = [point for point in self.points if point.seconds < best.seconds]
+        other = min(cheaper, key=lambda point: point.error, default=None)
+        if other is None or best.error == 0:
+            return best.seconds
+        share = math.log(self.target / best.error) / math.log(other.error / best.error)
+        return best.seconds * (other.seconds / best.seconds) ** share
+
+
+def next_tolerance(points: list[Point], target: float) -> float | None:
+    """A tolerance whose error should enclose the target, or else widen the plotted curve."""
+    errors = [max(point.error, 1e-16) for point in points]
+    below, above = [e for e in errors if e <= target], [e for e in errors if e > target]
+    if not below or (above and max(below) < target / 30):
+        aim = target / 2
+    elif not above or min(above) > 30 * target:
+        aim = 3 * target
+    else:
+        aim = 100 * max(errors)
+    runs = sorted(zip(errors, points, strict=True), key=lambda run: abs(math.log(run[0] / aim)))
+    (error, nearest), order = runs[0], 1.0
+    if len(runs) > 1:
+        rise = math.log(runs[1][0] / error) / math.log(runs[1][1].tolerance / nearest.tolerance)
+        order = float(np.clip(rise, 0.5, 1.5))
+    factor = np.clip((aim / error) ** (1 / order), 1e-4, 1e3)
+    tolerance = float(f"{np.clip(nearest.tolerance * factor, *_TOLERANCES):.1e}")
+    return None if any(point.tolerance == tolerance for point in points) else tolerance
+
+
+def measure(
+    case: Case, reference: Path, tolerance: float, runs: int, limit: float, deadline: float
+) -> Iterator[Point]:
+    """Add up to `runs` points to `case`, starting at `tolerance`, and yield each.
+
+    A solve is cut off after `limit` seconds, and all work when `perf_counter` is `deadline`.
+    """
+
+    def receive(patience: float) -> Any:
+        if not pipe.poll(max(0, min(patience, deadline - perf_counter()))):
+            raise TimeoutError
+        message = pipe.recv()
+        if isinstance(message, str):
+            raise RuntimeError(message)
+        return message
+
+    with _process(_serve, case, reference) as pipe:
+        wanted: float | None = tolerance
+        while wanted is not None and len(case.points) < runs:
+            solving = False
+            try:
+                pipe.send(wanted)
+                solving = receive(_SETUP_LIMIT)
+                case.points.append(receive(limit))
+            except TimeoutError:
+                if perf_counter() >= deadline:
+                    case.note = "out of time"
+                elif solving:
+                    case.note, case.exceeds = f"cut off at {limit:g} s", limit
+                else:
+                    case.note = f"set-up cut off at {_SETUP_LIMIT:g} s"
+                return
+            except (EOFError, OSError, RuntimeError) as error:
+                case.note = f"failed: {error or 'the process died'}"
+                return
+            yield case.points[-1]
+            # A slow solver is not run again once it has landed close to the target.
+            spent = sum(point.seconds for point in case.points)
+            if case.best and spent > limit / (6 if case.best.error > case.target / 10 else 2):
+                return
+            wanted = next_tolerance(case.points, case.target)
+
+
+def reference_file(problem: str, grid: int, folder: Path, deadline: float) -> Path | None:
+    """The final state by classical control at a tight tolerance, kept in `folder`."""
+    content = json.dumps([_load(problem, grid).table, REFERENCE_TOLERANCE]).encode()
+    path = folder / f"{Path(problem).stem}-{grid}-{hashlib.sha256(content).hexdigest()[:12]}.npy"
+    if not path.exists():
+        folder.mkdir(parents=True, exist_ok=True)
+        with _process(_write_reference, problem, grid, path) as pipe:
+            pipe.poll(None if math.isinf(deadline) else max(0, deadline - perf_counter()))
+    return path if path.exists() else None
+
+
+@contextmanager
+def _process(work: Any, *arguments: Any) -> Iterator[Connection]:
+    ours, theirs = _PROCESSES.Pipe()
+    process = _PROCESSES.Process(target=work, args=(theirs, *arguments), daemon=True)
+    process.start()
+    theirs.close()
+    try:
+        yield ours
+    finally:
+        process.kill()
+        process.join()
+        ours.close()
+
+
+def _load(problem: str, grid: int) -> Any:
+    from gpu_optml.problem.file import Problem
+
+    return Problem.load(problem).replace(grid=grid)
+
+
+def _write_reference(pipe: Connection, problem: str, grid: int, path: Path) -> None:
+    state = SOLVERS["pi"].prepare(_load(problem, grid), REFERENCE_TOLERANCE)().state
+    draft = path.with_suffix(".part.npy")
+    np.save(draft, state)
+    draft.replace(path)
+    pipe.send(True)
+
+
+def _serve(pipe: Connection, case: Case, reference: Path) -> None:
+    """For each tolerance: True when set-up is over, then a Point; or the text of an error."""
+    start = perf_counter()
+    try:
+        problem = _load(case.problem, case.grid)
+        while True:
+            tolerance = pipe.recv()
+            solve = SOLVERS[case.solver].prepare(problem, tolerance)
+            pipe.send(True)
+            outcome = solve()
+            setup = perf_counter() - start - outcome.seconds
+            repeats = [solve().seconds for _ in range(2 * (outcome.seconds < _REPEAT_BELOW))]
+            peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+            point = Point(
+                tolerance=tolerance,
+                error=float(
+                    np.nan_to_num(abs(outcome.state - np.load(reference)).max(), nan=1e300)
+                ),
+                seconds=min([outcome.seconds, *repeats]),
+                setup_seconds=setup,
+                peak_bytes=peak * (1 if sys.platform == "darwin" else 1024),
+                evaluations=outcome.evaluations,
+                settings=outcome.settings,
+            )
+            pipe.send(point)
+            start = perf_counter()
+    except Exception as error:
+        pipe.send(f"{type(error).__name__}: {error}".splitlines()[0])

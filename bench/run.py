@@ -1,0 +1,159 @@
+"""Time against achieved error, for gpu_optml and its peers.
+
+    python -m bench.run [--quick]
+
+Sections:
+  study    the study's problem on several grids, against every peer
+  others   the Brusselator and the 3-D travelling front, against every peer
+  gains    `learned` against `pi`, and `fused` against `array`
+  presets  every preset at its own size, against py-pde
+
+Each solver runs in a fresh process on the same cores (choose them with taskset). Its tolerance
+is varied until its error encloses the one at which all are compared.
+"""
+
+import argparse
+import math
+import platform
+from collections.abc import Iterator
+from datetime import datetime
+from pathlib import Path
+from time import perf_counter
+
+import psutil
+
+from gpu_optml.problem.file import Problem
+from gpu_optml.problem.presets import preset_names
+
+from .peers import OURS, SOLVERS
+from .peers.measure import Case, measure, reference_file
+from .peers.report import report, save
+
+SECTIONS = ("study", "others", "gains", "presets")
+STUDY = "allen-cahn"
+OTHERS = ("brusselator", "travelling-front")
+PEERS = [name for name, solver in SOLVERS.items() if solver.module != "ours"]
+RESULTS = Path(__file__).parent / "results"
+_FULL = {"sections": SECTIONS, "grids": (128, 256, 512), "runs": 3, "limit": 60, "budget": math.inf}
+_QUICK = {
+    "sections": SECTIONS[:3],
+    "grids": (128,),
+    "other_grids": (64, 20),
+    "runs": 2,
+    "limit": 8,
+    "budget": 285,
+    "solvers": [name for name in SOLVERS if name not in ("py-pde-jax", "torchdiffeq-dopri5")],
+}
+
+
+def parse_arguments(arguments: list[str] | None) -> argparse.Namespace:
+    parser = argparse.ArgumentParser(
+        "python -m bench.run", description=__doc__, formatter_class=argparse.RawTextHelpFormatter
+    )
+    add = parser.add_argument
+    add("--quick", action="store_true", help="smaller defaults, which end within five minutes")
+    add("--sections", nargs="+", choices=SECTIONS, metavar="NAME", help="default: all")
+    add("--grids", nargs="+", type=int, metavar="N", help="of the study; default 128 256 512")
+    add("--other-grids", nargs=2, type=int, metavar="N", help="of the two other problems")
+    add("--problems", nargs="+", choices=preset_names(), metavar="NAME", help="only these")
+    add("--solvers", nargs="+", choices=SOLVERS, metavar="NAME", help="\n".join(SOLVERS))
+    add("--error", type=float, help="to compare at; default 1e-8 for the study, else 1e-6")
+    add("--runs", type=int, help="tolerances to try for each case; default 3")
+    add("--limit", type=float, metavar="SECONDS", help="for one solve; default 60")
+    add("--budget", type=float, metavar="SECONDS", help="for the whole benchmark")
+    add("--out", type=Path, metavar="FOLDER", help="default: a new one in bench/results")
+    add("--references", type=Path, default=RESULTS / "references", metavar="FOLDER")
+    add("--prepare", action="store_true", help="only compute and keep the reference solutions")
+    add("--report", type=Path, metavar="FOLDER", help="only redo that run's tables and plot")
+    parser.set_defaults(**(_QUICK if parser.parse_args(arguments).quick else _FULL))
+    return parser.parse_args(arguments)
+
+
+def choose_cases(options: argparse.Namespace) -> list[Case]:
+    """Each once, with a problem's cases together and the study's largest grids last."""
+    sizes = {name: Problem.load(name).description.axes[0].cells for name in preset_names()}
+    study = [(STUDY, grid) for grid in sorted(options.grids)]
+    others = list(zip(OTHERS, options.other_grids or map(sizes.get, OTHERS), strict=True))
+    sections = {
+        "study": (study, PEERS),
+        "others": (others, PEERS),
+        "gains": ([study[0], *others], ["pi", "array"]),
+        "presets": (sizes.items(), [name for name in PEERS if name.startswith("py-pde")]),
+    }
+    chosen: dict[tuple[str, int], set[str]] = {}
+    for section in options.sections:
+        problems, solvers = sections[section]
+        for key in problems:
+            chosen.setdefault(key, {OURS}).update(solvers)
+    return [
+        Case(problem, grid, solver, options.error or (1e-8 if problem == STUDY else 1e-6))
+        for problem, grid in sorted(chosen, key=lambda key: key[1] * (key in study[1:]))
+        for solver in SOLVERS
+        if solver in chosen[problem, grid]
+        and solver in (options.solvers or SOLVERS)
+        and problem in (options.problems or sizes)
+    ]
+
+
+def predicted_seconds(case: Case, smaller: Case) -> float:
+    """From the same solver on a smaller grid of the study's problem, which is 2-D."""
+    closest = min(smaller.points, key=lambda point: point.error, default=None)
+    seconds = smaller.seconds or smaller.exceeds or (closest.seconds if closest else 0)
+    return seconds * (case.grid / smaller.grid) ** (2 + SOLVERS[case.solver].growth)
+
+
+def run_cases(cases: list[Case], options: argparse.Namespace, deadline: float) -> Iterator[str]:
+    """Fill in the cases, with a line of progress after each change."""
+    for index, case in enumerate(cases):
+        name = f"{case.problem} {case.grid} {case.solver}"
+        earlier = [
+            other
+            for other in cases[:index]
+            if (other.problem, other.solver) == (case.problem, case.solver)
+            and other.grid < case.grid
+            and (other.points or other.exceeds)
+        ]
+        smaller = max(earlier, key=lambda other: other.grid, default=None)
+        predicted = predicted_seconds(case, smaller) if smaller else 0
+        if predicted > options.limit and case.solver != OURS:
+            case.note = f"skipped: grid {smaller.grid} predicts {predicted:.0f} s or more"
+        elif perf_counter() >= deadline:
+            case.note = "out of time"
+        elif reference := reference_file(case.problem, case.grid, options.references, deadline):
+            first = smaller.best.tolerance if smaller and smaller.best else case.target
+            for point in measure(case, reference, first, options.runs, options.limit, deadline):
+                yield (
+                    f"{name}: tolerance {point.tolerance:g}, error {point.error:.1e}, "
+                    f"{point.seconds:.3g} s"
+                )
+        else:
+            case.note = "no reference"
+        if case.note:
+            yield f"{name}: {case.note}"
+
+
+def main(arguments: list[str] | None = None) -> None:
+    options = parse_arguments(arguments)
+    deadline = perf_counter() + options.budget
+    if options.report:
+        print(report(options.report))
+        return
+    cases = choose_cases(options)
+    if options.prepare:
+        for problem, grid in dict.fromkeys((case.problem, case.grid) for case in cases):
+            print(reference_file(problem, grid, options.references, deadline), flush=True)
+        return
+    folder = options.out or RESULTS / f"{datetime.now():%Y%m%d-%H%M%S}"
+    folder.mkdir(parents=True, exist_ok=True)
+    heading = f"# Benchmark\n\n{len(psutil.Process().cpu_affinity())} cores, {platform.machine()}, float64."
+    save(folder, heading, cases)
+    try:
+        for line in run_cases(cases, options, deadline):
+            print(line, flush=True)
+            save(folder, heading, cases)
+    finally:
+        print(f"\n{report(folder)}\nResults, tables and plot: {folder}")
+
+
+if __name__ == "__main__":
+    main()
