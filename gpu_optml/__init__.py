@@ -9,9 +9,13 @@ _HOMES = {
     "Feedback": "plan",
     "InputError": "errors",
     "IntegrationError": "errors",
+    "Interrupted": "run.signals",
     "Plan": "plan",
     "Problem": "problem.file",
+    "Result": "run.result",
     "Tableau": "tableau",
+    "resume": "run.api",
+    "solve": "run.api",
     "solve_ivp": "ivp.solve",
 }
 __all__ = list(_HOMES)

@@ -58,6 +58,10 @@ class FusedEngine(Engine):
         """A sum over this slab, made into the sum over the whole grid."""
         return local
 
+    def largest(self, local: Array) -> Array:
+        """A host array of this slab's maxima, made into those of the whole grid."""
+        return local
+
     def first_step(self, error_order: int) -> float:
         y, own = self.stored()[0], (slice(None), self.grid.slab.own)
         xp, rhs = array_namespace(y), self.grid.array_rhs(y)
@@ -70,10 +74,10 @@ class FusedEngine(Engine):
         slope = rhs(self.cursor.t, y)
         return hairer_step(rhs, norm, self.cursor, self.t_end, y, slope, error_order)
 
-    def spectral_radius(self, precise: bool = True) -> float:
+    def spectral_radius(self, afresh: bool = True) -> float:
         return self._radius(self.cursor.t, self.stored()[0])
 
     @cached_property
     def _radius(self) -> Callable[[float, Array], float]:
         with self.compiling():
-            return self.grid.array_radius(self.stored()[0])
+            return self.grid.array_radius(self.stored()[0], self.largest)

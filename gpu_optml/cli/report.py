@@ -1,0 +1,41 @@
+"""What the command line prints."""
+
+from typing import Any
+
+from ..problem.presets import preset_names, preset_text
+
+
+def describe_run(run: dict[str, Any]) -> str:
+    fields, *cells = run["shape"]
+    grid = " x ".join(map(str, reversed(cells)))
+    methods = ", ".join(sorted(run["methods"], key=lambda name: name != run["method"]))
+    ranks = f", {run['ranks']} ranks" * (run["ranks"] > 1)
+    lines = [
+        f"{run['problem']}: reached t = {run['t']:.9g}",
+        f"  grid     {grid}, {fields} field{'s' * (fields > 1)}, {run['dtype']}",
+        f"  control  {methods}, {run['controller']}, rtol {run['rtol']:g}, atol {run['atol']:g}",
+        f"  steps    {run['accepted']:,} accepted, {run['rejected']:,} rejected, "
+        f"{run['rhs_evals']:,} evaluations",
+        f"  machine  {run['backend']}, {run['engine']} engine, {run['device']}{ranks}",
+        f"  time     {run['solve_seconds']:.3g} s solving, {run['setup_seconds']:.3g} s setting up",
+    ]
+    return "\n".join(lines + [f"  wrote    {path}" for path in run["files"].values()])
+
+
+def describe_presets() -> str:
+    """Each with the comment that opens its file."""
+    width = max(map(len, preset_names()))
+    return "\n".join(
+        f"{name:{width}}  {preset_text(name).splitlines()[0].lstrip('# ')}"
+        for name in preset_names()
+    )
+
+
+def describe_error(error: BaseException) -> str:
+    if isinstance(error, OSError) and error.filename:
+        text = f"cannot write {error.filename}: {error.strerror}"
+    elif isinstance(error, MemoryError):
+        text = f"out of memory ({error}): use a smaller grid, float32, or more nodes with MPI"
+    else:
+        text = str(error) or "interrupted"
+    return "\n  ".join([text, *getattr(error, "__notes__", ())])

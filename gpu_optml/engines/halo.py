@@ -1,0 +1,89 @@
+"""Fills a slab's halo with the rows that other ranks own."""
+
+import ctypes
+import os
+from collections.abc import Iterator, Sequence
+from itertools import count, groupby
+
+import numpy as np
+from array_api_compat import array_namespace
+from mpi4py import MPI
+
+from ..arrays import Array, to_host
+from ..problem.description import Slab
+
+
+def routes(slabs: Sequence[Slab], depth: int) -> Iterator[tuple[int, slice, int, slice]]:
+    """Every message of an exchange: the sender and its stored rows, the receiver and its.
+
+    A slab may be thinner than the halo, which then comes from several ranks.
+    """
+    owners = np.repeat(np.arange(len(slabs)), [slab.stop - slab.start for slab in slabs])
+    cells = len(owners)
+    for receiver, slab in enumerate(slabs):
+        for side in (range(slab.start - depth, slab.start), range(slab.stop, slab.stop + depth)):
+            for sender, run in groupby(side, lambda row: int(owners[row % cells])):
+                rows = list(run)
+                source = slabs[sender].halo + rows[0] % cells - slabs[sender].start
+                target = slab.halo + rows[0] - slab.start
+                yield (
+                    sender,
+                    slice(source, source + len(rows)),
+                    receiver,
+                    slice(target, target + len(rows)),
+                )
+
+
+def mpi_takes_device_memory() -> bool:
+    """Whether the MPI library is CUDA-aware. GPU_OPTML_CUDA_AWARE_MPI=0 or 1 overrules it."""
+    if told := os.environ.get("GPU_OPTML_CUDA_AWARE_MPI"):
+        return told != "0"
+    query = getattr(ctypes.CDLL(MPI.__file__), "MPIX_Query_cuda_support", None)
+    return bool(query and query())
+
+
+class HaloExchange:
+    """For arrays like `arrays`, to one depth. All of them travel in one message per neighbour."""
+
+    def __init__(
+        self, comm: MPI.Comm, slabs: Sequence[Slab], depth: int, arrays: Sequence[Array]
+    ) -> None:
+        like = arrays[0]
+        self._xp = array_namespace(like)
+        on_gpu = not isinstance(like, np.ndarray)
+        self._direct = on_gpu and mpi_takes_device_memory()
+        self._staged = on_gpu and not self._direct
+        self._outgoing: list[tuple[slice, Array]] = []
+        self._incoming: list[tuple[slice, Array]] = []
+        self._requests: list[MPI.Prequest] = []
+
+        def add(parcels: list, rows: slice) -> Array:
+            shape = (len(arrays), *like[:, rows].shape)
+            parcels.append(
+                (rows, (self._xp if self._direct else np).empty(shape, dtype=like.dtype))
+            )
+            return parcels[-1][1]
+
+        for tag, (sender, source, receiver, target) in zip(count(1), routes(slabs, depth)):
+            if receiver == comm.rank:
+                self._requests.append(comm.Recv_init(add(self._incoming, target), sender, tag))
+            if sender == comm.rank:
+                self._requests.append(comm.Send_init(add(self._outgoing, source), receiver, tag))
+
+    def __call__(self, arrays: Sequence[Array]) -> None:
+        for rows, parcel in self._outgoing:
+            for i, array in enumerate(arrays):
+                parcel[i] = to_host(array[:, rows]) if self._staged else array[:, rows]
+        if self._direct:
+            arrays[0].device.synchronize()  # MPI knows nothing of CUDA's streams
+        MPI.Prequest.Startall(self._requests)
+        MPI.Request.Waitall(self._requests)
+        for rows, parcel in self._incoming:
+            arrived = self._xp.asarray(parcel) if self._staged else parcel
+            for i, array in enumerate(arrays):
+                array[:, rows] = arrived[i]
+
+    def close(self) -> None:
+        while self._requests:
+            request = self._requests.pop()
+            request.Free()

@@ -1,0 +1,114 @@
+"""Collects what the pictures show, in memory that does not grow with the grid or the run."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ..arrays import Array, to_host
+from .layout import Layout
+
+_PANELS, _FRAMES = 5, 101
+_PIXELS = {1: 2048, 2: 320, 3: 320}  # along a side of a frame, by the grid's dimensions
+_MOST_POINTS = 40_000
+_GOLDEN = (5**0.5 - 1) / 2
+
+
+def spread(count: int, most: int) -> np.ndarray:
+    """At most `most` evenly spaced indices into `count` items, with the first and the last."""
+    return np.linspace(0, count - 1, min(count, most)).round().astype(int)
+
+
+class Sample:
+    """Rows of a growing table. When there are too many, an even share of them is dropped."""
+
+    def __init__(self, columns: int) -> None:
+        self._parts = [np.empty((0, 1 + columns))]
+        self._seen, self._held, self._share = 0, 0, 1.0
+
+    @property
+    def rows(self) -> np.ndarray:
+        return np.concatenate(self._parts)[:, 1:]
+
+    def extend(self, rows: np.ndarray) -> None:
+        # A stride would keep only some steps of a cycle; the golden ratio is in step with none.
+        lots = np.arange(self._seen, self._seen + len(rows)) * _GOLDEN % 1
+        self._seen += len(rows)
+        if len(chosen := np.column_stack([lots, rows])[lots < self._share]):
+            self._parts.append(chosen)
+            self._held += len(chosen)
+        if self._held > _MOST_POINTS:
+            self._share /= 2
+            whole = np.concatenate(self._parts)
+            self._parts = [whole[whole[:, 0] < self._share]]
+            self._held = len(self._parts[0])
+
+    def state_dict(self) -> list[Any]:
+        return [np.concatenate(self._parts), self._seen, self._share]
+
+    def load_state_dict(self, state: list[Any]) -> None:
+        whole, self._seen, self._share = state
+        self._parts, self._held = [whole], len(whole)
+
+
+class Album:
+    """Frames are thumbnails of the state: [field, x], or [field, y, x] in the middle plane of z."""
+
+    def __init__(
+        self, plot: Path | None, animation: Path | None, layout: Layout, snapshots: int
+    ) -> None:
+        self.plot, self.animation, self.layout = plot, animation, layout
+        self._wanted = set(spread(snapshots, _FRAMES if animation else _PANELS).tolist())
+        cells = layout.shape[1:]
+        self._cuts = [range(0, n, -(-n // _PIXELS[len(cells)])) for n in cells]
+        if len(cells) == 3:
+            self._cuts[0] = range(cells[0] // 2, cells[0] // 2 + 1)
+        self.times: list[float] = []
+        self.frames: list[np.ndarray] = []
+        #: Each has the columns time and value.
+        self.series = {name: Sample(2) for name in ("accepted", "rejected", "accuracy")}
+
+    @property
+    def coordinates(self) -> dict[str, np.ndarray]:
+        """Of the cells in a frame."""
+        axes = zip(self.layout.coordinates.items(), self._cuts, strict=True)
+        return {name: centres[cut] for (name, centres), cut in axes}
+
+    def wants(self, snapshot: int) -> bool:
+        return snapshot in self._wanted
+
+    def thumbnail(self, state: Array, rows: slice) -> np.ndarray:
+        """The part of a frame that lies in `state`, which holds `rows` of the slowest axis."""
+        slowest, *others = self._cuts
+        mine = [row - rows.start for row in slowest if rows.start <= row < rows.stop]
+        own = slice(mine[0], mine[-1] + 1, slowest.step) if mine else slice(0, 0)
+        part = state[(slice(None), own, *(slice(0, None, cut.step) for cut in others))]
+        return np.array(to_host(part))
+
+    def add_frame(self, t: float, frame: np.ndarray) -> None:
+        self.times.append(t)
+        self.frames.append(frame[:, 0] if frame.ndim == 4 else frame)
+
+    def add_plan(self, t: float, attempts: np.ndarray, accuracy: Array | None) -> None:
+        passed = attempts[:, 3] == 1
+        self.series["accepted"].extend(attempts[passed, :2])
+        self.series["rejected"].extend(attempts[~passed, :2])
+        if accuracy is not None:
+            self.series["accuracy"].extend(np.array([[t, float(accuracy)]]))
+
+    def publish(self, settings: dict[str, Any]) -> None:
+        from .pictures import save_animation, save_plot
+
+        if self.plot:
+            save_plot(self.plot, self, spread(len(self.frames), _PANELS), settings)
+        if self.animation:
+            save_animation(self.animation, self, settings)
+
+    def state_dict(self) -> dict[str, Any]:
+        series = {name: sample.state_dict() for name, sample in self.series.items()}
+        return {"times": self.times, "frames": self.frames, **series}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.times, self.frames = state["times"], state["frames"]
+        for name, sample in self.series.items():
+            sample.load_state_dict(state[name])

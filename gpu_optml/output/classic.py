@@ -1,0 +1,57 @@
+"""The start of a classic NetCDF file, to which snapshots can be appended as records.
+
+After the header and the coordinates, a record is the time and then each field, big-endian.
+The header's only changing part is the count of records, so the file is whole at every moment.
+The libraries write this format too, but only from whole fields held in memory.
+"""
+
+import math
+
+import numpy as np
+
+from .layout import Layout
+
+COUNT_OFFSET = 4
+_DIMENSIONS, _VARIABLES = 10, 11
+_TYPES = {4: 5, 8: 6}  # NC_FLOAT and NC_DOUBLE, by size
+
+
+def count_bytes(layout: Layout) -> int:
+    """Version 2, which SciPy reads too, has 4-byte counts. Larger fields need version 5."""
+    return 4 if _field_bytes(layout) < 2**31 else 8
+
+
+def classic_header(layout: Layout, width: int) -> bytes:
+    """All that comes before the first record, with counts that are `width` bytes wide."""
+    coordinates, dimensions = layout.coordinates, layout.dimensions
+    # Name, dimensions, size of a value, and size of the whole or of one record.
+    variables = [(name, [name], 8, centres.nbytes) for name, centres in coordinates.items()]
+    variables.append((layout.time, [layout.time], 8, 8))
+    itemsize, size = layout.dtype.itemsize, _field_bytes(layout)
+    variables += [(name, list(dimensions), itemsize, size) for name in layout.fields]
+
+    def counts(*values: int) -> bytes:
+        return b"".join(value.to_bytes(width) for value in values)
+
+    def text(name: str) -> bytes:
+        encoded = name.encode()
+        return counts(len(encoded)) + encoded + bytes(-len(encoded) % 4)
+
+    def header(begin: int) -> bytes:
+        no_attributes = bytes(4 + width)
+        parts = [b"CDF\x02" if width == 4 else b"CDF\x05", counts(0)]
+        parts += [_DIMENSIONS.to_bytes(4), counts(len(dimensions))]
+        for name, length in zip(dimensions, (0, *layout.shape[1:]), strict=True):
+            parts += [text(name), counts(length)]
+        parts += [no_attributes, _VARIABLES.to_bytes(4), counts(len(variables))]
+        for name, axes, value_size, total in variables:
+            parts += [text(name), counts(len(axes), *map(dimensions.index, axes)), no_attributes]
+            parts += [_TYPES[value_size].to_bytes(4), counts(total), begin.to_bytes(8)]
+            begin += total
+        return b"".join(parts)
+
+    return header(len(header(0))) + np.concatenate([*coordinates.values()]).astype(">f8").tobytes()
+
+
+def _field_bytes(layout: Layout) -> int:
+    return math.prod(layout.shape[1:]) * layout.dtype.itemsize

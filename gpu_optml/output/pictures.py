@@ -1,0 +1,152 @@
+"""Draws an album. It leaves pyplot, and so the caller's figures and backend, alone."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from matplotlib import colormaps
+from matplotlib.axes import Axes
+from matplotlib.backends.backend_agg import FigureCanvasAgg
+from matplotlib.figure import Figure, SubFigure
+from matplotlib.image import AxesImage
+from PIL import Image
+
+from .album import Album
+from .files import replacing
+
+_DPI = 100
+_MOST_FIELDS = 8
+
+
+def save_plot(path: Path, album: Album, shown: np.ndarray, settings: dict[str, Any]) -> None:
+    """Each field at the frames `shown`, above the step sizes and the model's accuracy."""
+    height = len(_names(album)) * (0.75 + 1.75 * _aspect(album))
+    figure = Figure((11, height + 3.2), _DPI, layout="constrained")
+    above, below = figure.subfigures(2, 1, height_ratios=[height, 2.9])
+    title = (
+        "{problem}: {method}, {controller} controller, {accepted:,} accepted, {rejected:,} rejected"
+    )
+    figure.suptitle(title.format(**settings) + _plane(album), parse_math=False)
+    (_draw_curves if len(album.layout.axes) == 1 else _draw_images)(above, album, shown)
+    steps, accuracy = below.subplots(1, 2, width_ratios=[2, 1])
+    _draw_steps(steps, album)
+    _draw_accuracy(accuracy, album)
+    with replacing(path) as draft:
+        figure.savefig(draft, format=path.suffix[1:])
+
+
+def save_animation(path: Path, album: Album, settings: dict[str, Any]) -> None:
+    first, *others = _movie(album, settings["problem"])
+    with replacing(path) as draft:
+        first.save(draft, "GIF", save_all=True, append_images=others, duration=80, loop=0)
+
+
+def _movie(album: Album, problem: str) -> Iterator[Image.Image]:
+    names = _names(album)
+    size = (4.2 * len(names), 1.1 + 2.6 * _aspect(album))
+    figure = Figure(size, _DPI, layout="constrained")
+    canvas = FigureCanvasAgg(figure)
+    artists: list[Any] = []
+    for i, axes in enumerate(figure.subplots(1, len(names), squeeze=False)[0]):
+        limits = _limits(album, i)
+        if len(album.layout.axes) == 1:
+            axes.update_datalim([(album.coordinates["x"][0], limit) for limit in limits])
+            artists += axes.plot(album.coordinates["x"], album.frames[0][i])
+            axes.set(xlabel="x", ylabel=names[i])
+        else:
+            artists.append(_image(axes, album, album.frames[0][i], limits))
+            axes.set(xlabel="x", ylabel="y")
+            figure.colorbar(artists[-1], label=names[i])
+    title = figure.suptitle(problem, parse_math=False, animated=True)
+    for artist in artists:
+        artist.set_animated(True)
+    canvas.draw()  # the axes and the colour bars, once
+    background = canvas.copy_from_bbox(figure.bbox)
+    palette = None
+    for t, frame in zip(album.times, album.frames, strict=True):
+        canvas.restore_region(background)
+        title.set_text(f"{problem}, t = {t:.4g}{_plane(album)}")
+        figure.draw_artist(title)
+        for artist, values in zip(artists, frame, strict=False):
+            (artist.set_data if values.ndim == 2 else artist.set_ydata)(values)
+            figure.draw_artist(artist)
+        picture = Image.fromarray(np.asarray(canvas.buffer_rgba())).convert("RGB")
+        # The first frame has every colour, in its colour bars. One palette cannot flicker.
+        palette = palette or picture.quantize(255, Image.Quantize.MAXCOVERAGE)
+        yield picture.quantize(palette=palette, dither=Image.Dither.NONE)
+
+
+def _draw_curves(figure: SubFigure, album: Album, shown: np.ndarray) -> None:
+    names, x = _names(album), album.coordinates["x"]
+    colours = colormaps["viridis"](np.linspace(0, 0.9, len(shown)))
+    rows = figure.subplots(len(names), 1, sharex=True, squeeze=False)[:, 0]
+    for i, axes in enumerate(rows):
+        for k, colour in zip(shown, colours, strict=True):
+            axes.plot(x, album.frames[k][i], color=colour, label=f"t = {album.times[k]:.4g}")
+        axes.set_ylabel(names[i])
+    rows[0].legend(loc="upper left", bbox_to_anchor=(1, 1), frameon=False)
+    rows[-1].set_xlabel("x")
+
+
+def _draw_images(figure: SubFigure, album: Album, shown: np.ndarray) -> None:
+    names = _names(album)
+    rows = figure.subplots(len(names), len(shown), sharex=True, sharey=True, squeeze=False)
+    for i, row in enumerate(rows):
+        for k, axes in zip(shown, row, strict=True):
+            image = _image(axes, album, album.frames[k][i], _limits(album, i))
+            axes.set(title=f"t = {album.times[k]:.4g}" if i == 0 else None, xlabel="x", ylabel="y")
+            axes.label_outer()
+        figure.colorbar(image, ax=row, label=names[i], pad=0.015, shrink=0.9)
+
+
+def _draw_steps(axes: Axes, album: Album) -> None:
+    accepted, rejected = (album.series[name].rows.T for name in ("accepted", "rejected"))
+    size = 4 if accepted.shape[1] < 500 else 1.5
+    axes.plot(*accepted, ".", markersize=size, label="accepted", rasterized=True)
+    axes.plot(*rejected, "x", color="tab:red", markersize=5, label="rejected", rasterized=True)
+    axes.set(xlabel="t", ylabel="step size", yscale="log")
+    axes.legend(loc="lower right", bbox_to_anchor=(1, 1), ncols=2, frameon=False, borderpad=0)
+
+
+def _draw_accuracy(axes: Axes, album: Album) -> None:
+    points = album.series["accuracy"].rows
+    axes.plot(*points.T, ".-", markersize=3, linewidth=1)
+    axes.set(xlabel="t", ylabel="validation accuracy", ylim=(-0.03, 1.03))
+    axes.set_xlim(0, album.times[-1])
+    if not len(points):
+        axes.text(0.5, 0.5, "no model was used", ha="center", transform=axes.transAxes)
+
+
+def _image(axes: Axes, album: Album, values: np.ndarray, limits: tuple[float, float]) -> AxesImage:
+    x, y, *_ = album.layout.description.axes
+    return axes.imshow(
+        values,
+        origin="lower",
+        extent=(x.low, x.high, y.low, y.high),
+        aspect=_aspect(album) * (x.high - x.low) / (y.high - y.low),
+        vmin=limits[0],
+        vmax=limits[1],
+    )
+
+
+def _aspect(album: Album) -> float:
+    """A panel's height over its width: the domain's, unless that would leave only a sliver."""
+    x, *others = album.layout.description.axes
+    if not others:
+        return 0.8
+    return min(max((others[0].high - others[0].low) / (x.high - x.low), 0.25), 2.0)
+
+
+def _limits(album: Album, field: int) -> tuple[float, float]:
+    frames = [frame[field] for frame in album.frames]
+    return min(map(np.min, frames)), max(map(np.max, frames))
+
+
+def _names(album: Album) -> list[str]:
+    return album.layout.fields[:_MOST_FIELDS]
+
+
+def _plane(album: Album) -> str:
+    z = album.coordinates.get("z")
+    return "" if z is None else f" (at z = {z[0]:.4g})"

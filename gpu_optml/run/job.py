@@ -1,0 +1,125 @@
+"""Turns a request, new or resumed, into a checked problem and options."""
+
+import json
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ..errors import InputError
+from ..output.checkpoint import Checkpoint
+from ..problem.file import Problem
+from ..problem.presets import preset_names
+from ..tableau import Tableau
+from .options import FILES, OVERRIDES, Options
+from .team import Team
+
+#: The smallest rtol that is not lost in rounding: some units in the state's last place.
+_RTOL_FLOORS = {"float64": 1e-15, "float32": 1e-6}
+#: What a resumed run may change. None of it alters the steps, beyond rounding.
+_MOVABLE = {"backend", "engine", "threads", "checkpoint_every", "log", "progress", *FILES}
+
+
+@dataclass(frozen=True)
+class Job:
+    name: str
+    problem: Problem
+    options: Options
+    #: Files that the run reads, and so must not write.
+    inputs: tuple[Path, ...] = ()
+    saved: Checkpoint | None = None
+
+    @property
+    def table(self) -> dict[str, Any]:
+        """The problem as JSON values, with a stand-in for an initial state held in memory."""
+        return json.loads(json.dumps(self.problem.table, default=lambda _: {"file": "array.npy"}))
+
+    def record(self) -> dict[str, Any]:
+        """What a checkpoint needs to make this job again."""
+        keywords = self.options.keywords()
+        del keywords["checkpoint"], keywords["log"], keywords["progress"]
+        keywords["method"] = method_record(keywords["method"])
+        return {"name": self.name, "problem": self.table, "options": keywords}
+
+
+def method_record(method: str | Tableau) -> Any:
+    """A method as JSON values."""
+    if isinstance(method, str):
+        return method
+    *a, b, embedded = (list(map(str, row)) for row in (*method.a, method.b, method.embedded))
+    return [method.name, a, b, embedded]
+
+
+def new_job(source: Any, keywords: Mapping[str, Any]) -> Job:
+    options = Options.from_keywords({k: v for k, v in keywords.items() if k not in OVERRIDES})
+    overrides = {k: v for k, v in keywords.items() if k in OVERRIDES and v is not None}
+    inputs = []
+    if isinstance(source, Problem):
+        problem = source
+    elif isinstance(source, Mapping):
+        problem = Problem(source)
+    elif isinstance(source, str | os.PathLike):
+        problem = Problem.load(source)
+        inputs.append(Path(source))
+    else:
+        raise InputError(f"a problem is a preset's name, a path or a mapping, not {source!r}")
+    inputs += [f.initial for f in problem.description.fields if isinstance(f.initial, Path)]
+    overrides = _raised_tolerances(problem, overrides, options.dtype) | overrides
+    changed = problem.replace(**overrides) if overrides else problem
+    _check_tolerances(changed, options.dtype)
+    return Job(problem.name, changed, options, tuple(inputs))
+
+
+def _raised_tolerances(problem: Problem, given: dict[str, Any], dtype: str) -> dict[str, float]:
+    """For each tolerance that is a preset's or the default, and too small, the dtype's floor."""
+    floor = _RTOL_FLOORS[dtype]
+
+    def is_users(key: str) -> bool:
+        if key in given:
+            return True
+        preset = Problem.load(problem.name).table if problem.name in preset_names() else {}
+        return key in problem.table and problem.table[key] != preset.get(key)
+
+    low = (key for key in ("rtol", "atol") if getattr(problem.description, key) < floor)
+    return {key: floor for key in low if not is_users(key)}
+
+
+def _check_tolerances(problem: Problem, dtype: str) -> None:
+    for key, floor in (("rtol", _RTOL_FLOORS[dtype]), ("atol", float(np.finfo(dtype).tiny))):
+        if (value := getattr(problem.description, key)) < floor:
+            wider = ", or use float64" if dtype == "float32" else ""
+            raise InputError(
+                f"{dtype} cannot reach {key} = {value:g}: give {key} of {floor:.2g} or more{wider}"
+            )
+
+
+def resumed_job(path: Any, source: Any, keywords: Mapping[str, Any], team: Team) -> Job:
+    saved = Checkpoint(Path(path).expanduser().absolute(), verify=team.leads)
+    record = saved.record["job"]
+    before = {**record["options"], "checkpoint": saved.path}
+    if not isinstance(before["method"], str):
+        before["method"] = Tableau(*before["method"])
+    given = {name: value for name, value in keywords.items() if value is not None}
+    if "backend" in given:
+        given.setdefault("engine", "auto" if before["engine"] == "fused" else before["engine"])
+
+    job = new_job(record["problem"] if source is None else source, before | given)
+    old, new = Options.from_keywords(before), job.options
+    fixed = old.keywords().keys() - _MOVABLE
+    changes = [name for name in sorted(fixed) if old.keywords()[name] != new.keywords()[name]]
+    changes += [
+        name for name in ("plot", "animation", "steps") if name in new.files.keys() - old.files
+    ]
+    if old.writes_netcdf != new.writes_netcdf:
+        changes.append("the kind of output file")
+    if job.table != record["problem"]:
+        changes.append("the problem")
+    if changes:
+        raise InputError(
+            f"{saved.path}: a resumed run cannot add or change {', '.join(changes)}; "
+            "leave that out, or start a new run"
+        )
+    return Job(record["name"], job.problem, new, job.inputs, saved)

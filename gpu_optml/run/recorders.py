@@ -1,0 +1,137 @@
+"""What watches a run go by: each recorder fills one kind of file, or one part of the result."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from array_api_compat import array_namespace, device
+
+from ..arrays import Array, to_host
+from ..output.album import Album
+from ..output.journal import SnapshotJournal
+from ..output.layout import Layout
+from ..output.npy import save_npy
+from ..output.steps import StepsFile
+from ..plan import Controller, Log
+from .team import Team
+
+
+class Recorder:
+    """Every rank calls every method, except `state_dict`, which is the leader's alone."""
+
+    def open(self, saved: Any) -> None:
+        """Start afresh, or go on from what `state_dict` gave."""
+
+    def snapshot(self, index: int, t: float, state: Array) -> None:
+        pass
+
+    def after_plan(self, t: float, method: str, log: Log) -> None:
+        pass
+
+    def state_dict(self) -> Any:
+        """Make what has been recorded durable, and return how to go on from it."""
+
+    def publish(self, state: Array, settings: dict[str, Any]) -> None:
+        pass
+
+    def close(self) -> str | None:
+        """Let go of files. If work in progress is left behind, say where."""
+
+
+class FinalState(Recorder):
+    def __init__(self, path: Path, layout: Layout, team: Team) -> None:
+        self._path, self._layout, self._team = path, layout, team
+
+    def publish(self, state: Array, settings: dict[str, Any]) -> None:
+        self._team.deliver([state], lambda blocks: save_npy(self._path, self._layout, blocks))
+
+
+class SnapshotsOnDisk(Recorder):
+    def __init__(self, path: Path, layout: Layout, team: Team) -> None:
+        self._journal, self._team = SnapshotJournal(path, layout), team
+
+    def open(self, saved: Any) -> None:
+        self._team.lead(lambda: self._journal.open(saved))
+
+    def snapshot(self, index: int, t: float, state: Array) -> None:
+        self._team.deliver([state], lambda blocks: self._journal.add(t, blocks))
+
+    def state_dict(self) -> Any:
+        return self._journal.mark()
+
+    def publish(self, state: Array, settings: dict[str, Any]) -> None:
+        self._team.lead(lambda: self._journal.publish(settings))
+
+    def close(self) -> str | None:
+        left = self._journal.close()
+        return left and f"the snapshots so far are in {left}, which xarray.open_dataset reads"
+
+
+class SnapshotsInMemory(Recorder):
+    def __init__(self, count: int, like: Array) -> None:
+        xp = array_namespace(like)
+        self.states = xp.empty((count, *like.shape), dtype=like.dtype, device=device(like))
+        self.count = 0
+
+    def snapshot(self, index: int, t: float, state: Array) -> None:
+        self.states[index, ...] = state
+        self.count = index + 1
+
+
+class StepsOnDisk(Recorder):
+    def __init__(self, path: Path, team: Team) -> None:
+        self._file, self._team = StepsFile(path), team
+
+    def open(self, saved: Any) -> None:
+        self._team.lead(lambda: self._file.open(saved))
+
+    def after_plan(self, t: float, method: str, log: Log) -> None:
+        self._team.lead(lambda: self._file.add(method, to_host(log.attempts)))
+
+    def state_dict(self) -> Any:
+        return self._file.mark()
+
+    def publish(self, state: Array, settings: dict[str, Any]) -> None:
+        self._team.lead(self._file.publish)
+
+    def close(self) -> str | None:
+        left = self._file.close()
+        return left and f"the attempts so far are in {left}"
+
+
+class StepsInMemory(Recorder):
+    def __init__(self) -> None:
+        self._parts: list[Array] = []
+
+    @property
+    def log(self) -> Array | None:
+        return array_namespace(self._parts[0]).concat(self._parts) if self._parts else None
+
+    def after_plan(self, t: float, method: str, log: Log) -> None:
+        self._parts.append(array_namespace(log.attempts).asarray(log.attempts, copy=True))
+
+
+class Pictures(Recorder):
+    def __init__(self, album: Album, rows: slice, controller: Controller, team: Team) -> None:
+        self._album, self._rows, self._controller, self._team = album, rows, controller, team
+
+    def open(self, saved: Any) -> None:
+        if saved and self._team.leads:
+            self._album.load_state_dict(saved)
+
+    def snapshot(self, index: int, t: float, state: Array) -> None:
+        if self._album.wants(index):
+            parts = self._team.gather(self._album.thumbnail(state, self._rows))
+            if self._team.leads:
+                self._album.add_frame(t, np.concatenate(parts, axis=1))
+
+    def after_plan(self, t: float, method: str, log: Log) -> None:
+        if self._album.plot and self._team.leads:
+            accuracy = getattr(self._controller, "accuracy", None)
+            self._album.add_plan(t, to_host(log.attempts), accuracy)
+
+    def state_dict(self) -> Any:
+        return self._album.state_dict()
+
+    def publish(self, state: Array, settings: dict[str, Any]) -> None:
+        self._team.lead(lambda: self._album.publish(settings))

@@ -1,0 +1,247 @@
+"""Carries a job from its first step, or its checkpoint, to its files and its result."""
+
+import json
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import asdict
+from time import monotonic, perf_counter
+from typing import Any
+
+import numpy as np
+from array_api_compat import array_namespace
+
+from ..control import factory
+from ..errors import IntegrationError
+from ..integrator import integrate
+from ..methods import METHODS
+from ..output.album import Album
+from ..output.checkpoint import save_checkpoint
+from ..output.layout import Layout
+from ..rules import UNDERFLOW
+from . import recorders
+from .job import Job
+from .ledger import Ledger
+from .result import Result, Summary
+from .setup import Machine, keeps_snapshots, set_up
+from .signals import Interrupted, SignalLatch, handling_signals
+from .team import Team, join_team
+
+
+def carry_out(make_job: Callable[[Team], Job], comm: Any, started: float) -> Result:
+    team = join_team(comm)
+    with team.guard():
+        with team.together():
+            job = make_job(team)
+        machine = set_up(job, team)
+        with closing(machine.engine):
+            return Run(job, machine, team, started).complete()
+
+
+class Run:
+    def __init__(self, job: Job, machine: Machine, team: Team, started: float) -> None:
+        self.job, self.machine, self.team, self.started = job, machine, team, started
+        self.options, self.engine = options, engine = job.options, machine.engine
+        self.layout = Layout(job.problem.description, np.dtype(options.dtype))
+        self.rows = slice(machine.slab.start, machine.slab.stop)
+        self.times = np.linspace(0, engine.t_end, options.intervals + bool(options.intervals))
+        self.taken = 0  # snapshots so far
+        self.last_method = ""
+        self.checkpoint_time: float | None = None
+
+        self.controller = factory.make_controller(options.control)
+        factory.warm_up(self.controller, engine)
+        self.ledger = Ledger(self.controller, engine)
+        self.kept = None
+        if keeps_snapshots(job):
+            self.kept = recorders.SnapshotsInMemory(len(self.times), engine.state)
+        self.attempts = recorders.StepsInMemory()
+        self.recorders = {name: recorder for name, recorder in self._recorders() if recorder}
+
+    def complete(self) -> Result:
+        latch = SignalLatch()
+        with ExitStack() as stack:
+            # With nothing to save and nobody to tell, a signal need not wait.
+            if self.options.files or self.team.size > 1:
+                stack.enter_context(handling_signals(latch))
+            stack.enter_context(self._recording())
+            self.setup_seconds = perf_counter() - self.started - self.engine.compile_seconds
+            self._advance(latch, stack.enter_context(self._progress()))
+            settings = self._settings()
+            for recorder in self.recorders.values():
+                self.ledger.output(recorder.publish, self.engine.state, settings)
+        return self._result(settings)
+
+    def _advance(self, latch: SignalLatch, show: Callable[[float], object]) -> None:
+        engine, ledger, cursor = self.engine, self.ledger, self.engine.cursor
+        due = monotonic()  # the first plan's checkpoint replaces any of an older run
+        ledger.start()
+        if not self.taken:
+            self._snapshot()
+        for plan, log in integrate(engine, ledger, map(float, self.times), self._snapshot):
+            ledger.count(plan)
+            self.last_method = plan.tableau.name
+            for recorder in self.recorders.values():
+                ledger.output(recorder.after_plan, cursor.t, self.last_method, log)
+            show(cursor.t)
+            ledger.settle()
+            if cursor.outcome == UNDERFLOW:
+                continue  # the loop raises next, and the last checkpoint stays
+            signals, dues = zip(*self.team.gather((latch.number, monotonic() >= due)), strict=True)
+            finished = cursor.t == engine.t_end
+            if self.options.checkpoint and (dues[0] or any(signals) or finished):
+                ledger.output(self._save)
+                due = monotonic() + self.options.checkpoint_every
+            if any(signals) and not finished:
+                raise Interrupted(cursor.t, max(signals))
+
+    def _snapshot(self) -> None:
+        if self.taken < len(self.times):
+            t, state = self.engine.cursor.t, self.engine.state
+            for recorder in self.recorders.values():
+                self.ledger.output(recorder.snapshot, self.taken, t, state)
+            self.taken += 1
+
+    def _recorders(self) -> Iterator[tuple[str, recorders.Recorder | None]]:
+        """In the order of publishing: the data before the pictures."""
+        options, layout, team = self.options, self.layout, self.team
+        if options.out:
+            kind = recorders.SnapshotsOnDisk if options.writes_netcdf else recorders.FinalState
+            yield "out", kind(options.out, layout, team)
+        if options.steps:
+            yield "steps", recorders.StepsOnDisk(options.steps, team)
+        if options.plot or options.animation:
+            album = Album(options.plot, options.animation, layout, len(self.times))
+            yield "pictures", recorders.Pictures(album, self.rows, self.controller, team)
+        yield "snapshots", self.kept
+        yield "log", self.attempts if options.log else None
+
+    @contextmanager
+    def _recording(self) -> Iterator[None]:
+        """Open the recorders, and on an early end tell the user what is left of the run."""
+        saved = self.job.saved
+        try:
+            for name, recorder in self.recorders.items():
+                recorder.open(saved and saved.record["recorders"].get(name))
+            self._restore()
+            yield
+        except BaseException as error:
+            for recorder in self.recorders.values():
+                if left := recorder.close():
+                    error.add_note(left)
+            if self.checkpoint_time is not None:
+                error.add_note(
+                    f"the checkpoint at t = {self.checkpoint_time:.9g} goes on with "
+                    f"--resume {self.options.checkpoint}"
+                )
+            if isinstance(error, IntegrationError | Interrupted):
+                self.ledger.settle()
+                error.summary = self._summary(files={}).summary()  # type: ignore[union-attr]
+            raise
+
+    @contextmanager
+    def _progress(self) -> Iterator[Callable[[float], object]]:
+        if not (self.options.progress and self.team.leads):
+            yield lambda t: None
+            return
+        from tqdm import tqdm
+
+        look = "{percentage:3.0f}%|{bar}| t = {n:.4g} of {total:.4g} [{elapsed}<{remaining}]"
+        start, end = self.engine.cursor.t, self.engine.t_end
+        with tqdm(initial=start, total=end, bar_format=look, leave=False, miniters=0) as bar:
+            yield lambda t: bar.update(min(t, end * (1 - 1e-9)) - bar.n)
+
+    def _save(self) -> None:
+        path, cursor = self.options.checkpoint, self.engine.cursor
+        assert path is not None
+        states = [self.engine.state, *(self.kept.states[: self.taken] if self.kept else ())]
+
+        def record() -> dict[str, Any]:
+            return {
+                "job": self.job.record(),
+                "cursor": asdict(cursor),
+                "method": self.last_method,
+                "snapshots": self.taken,
+                "ledger": self.ledger.state_dict(),
+                "recorders": {name: each.state_dict() for name, each in self.recorders.items()},
+            }
+
+        shape, dtype = (len(states), *self.layout.shape), self.layout.dtype
+        self.team.deliver(
+            states, lambda parts: save_checkpoint(path, record(), shape, dtype, parts)
+        )
+        self.checkpoint_time = cursor.t
+
+    def _restore(self) -> None:
+        saved, engine = self.job.saved, self.engine
+        if saved is None:
+            return
+        record = saved.record
+        self.taken, self.last_method = record["snapshots"], record["method"]
+        self.ledger.load_state_dict(record["ledger"])
+        if self.kept:
+            state = np.empty(engine.state.shape, self.layout.dtype)
+            for index in range(self.taken):
+                saved.read_state(1 + index, self.rows.start, state)
+                self.kept.states[index, ...] = self.machine.backend.to_device(state)
+        method = self.options.control.method
+        tableau = METHODS[self.last_method] if isinstance(method, str) else method
+        # The slope that `use` works out again was counted already, so the counts come after it.
+        engine.cursor.t = record["cursor"]["t"]
+        engine.use(tableau)  # type: ignore[attr-defined]
+        for name, value in record["cursor"].items():
+            setattr(engine.cursor, name, value)
+        if saved.path == self.options.checkpoint:
+            self.checkpoint_time = engine.cursor.t
+
+    def _summary(self, files: dict[str, str]) -> Summary:
+        engine, description, seconds = self.engine, self.layout.description, self.ledger.seconds
+        return Summary(
+            problem=self.job.name,
+            shape=description.shape,
+            t=engine.cursor.t,
+            rtol=description.rtol,
+            atol=description.atol,
+            accepted=engine.cursor.accepted,
+            rejected=engine.cursor.rejected,
+            rhs_evals=engine.cursor.evaluations,
+            solve_seconds=seconds["solve"],
+            training_seconds=seconds["training"],
+            setup_seconds=self.setup_seconds + engine.compile_seconds,
+            output_seconds=seconds["output"],
+            backend=self.machine.backend.name,
+            device=engine.device_name,
+            engine=engine.name,
+            dtype=self.options.dtype,
+            method=self.ledger.method,
+            methods=dict(self.ledger.attempts),
+            controller=self.options.control.controller,
+            ranks=self.team.size,
+            files=files,
+        )
+
+    def _settings(self) -> dict[str, Any]:
+        """The output's attributes. Nothing here depends on the clock, or on a resume."""
+        summary, control = self._summary({}), self.options.control
+        names = "problem rtol atol accepted rejected rhs_evals backend engine dtype method"
+        model = control.model if isinstance(control.model, str) else type(control.model).__name__
+        return {
+            **vars(control),
+            **{name: getattr(summary, name) for name in names.split()},
+            "model": model,
+            "t_end": self.engine.t_end,
+            "definition": json.dumps(self.job.table),
+        }
+
+    def _result(self, settings: dict[str, Any]) -> Result:
+        state = self.engine.state
+        field = 0 if state.shape[0] == 1 else slice(None)
+        return Result(
+            **vars(self._summary({name: str(path) for name, path in self.options.files.items()})),
+            state=array_namespace(state).asarray(state[field, ...], copy=True),
+            times=self.times,
+            snapshots=self.kept.states[:, field, ...] if self.kept else None,
+            log=self.attempts.log,
+            rows=self.rows,
+            layout=self.layout,
+            settings=settings,
+        )

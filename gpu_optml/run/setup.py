@@ -1,0 +1,124 @@
+"""From a job to an engine that holds its state. Everything that can be refused is, first."""
+
+import math
+import shutil
+from dataclasses import dataclass
+from itertools import pairwise
+
+import numpy as np
+
+from ..engines.base import Engine
+from ..errors import InputError
+from ..methods import METHODS
+from ..output.files import check_targets
+from ..problem.description import Slab
+from ..problem.discretisation import Discretisation
+from ..problem.initial import initial_state
+from .backend import Backend, choose_backend
+from .job import Job, method_record
+from .memory import check_memory, gigabytes
+from .team import Team
+
+_FEWEST_ROWS = 2  # on a rank
+
+
+@dataclass(frozen=True)
+class Machine:
+    backend: Backend
+    engine: Engine
+    slab: Slab
+
+
+def keeps_snapshots(job: Job) -> bool:
+    options = job.options
+    return bool(options.snapshots) and options.keep_snapshots and not options.writes_netcdf
+
+
+def set_up(job: Job, team: Team) -> Machine:
+    options, description = job.options, job.problem.description
+    with team.together():
+        if team.leads:
+            check_targets(options.files, job.inputs)
+        backend = choose_backend(options, team)
+        slabs = split(description.shape[1], team.size, _halo(job) if team.size > 1 else 0)
+        slab = slabs[team.rank]
+        fields, _, *row = description.shape
+        values = fields * (slab.stop - slab.start + 2 * slab.halo) * math.prod(row)
+        kept = options.intervals + 1 if keeps_snapshots(job) else 0
+        check_memory(values, np.dtype(options.dtype).itemsize, kept, backend, team)
+        if team.leads and not job.saved:
+            _check_disk(job)
+    _check_agreement(job, backend, team)
+    with team.together():
+        grid = Discretisation(description, slab)
+        engine = backend.make_engine(grid, _state(job, grid), options.threads or team.threads)
+    if team.size > 1:
+        from ..engines.slab import SlabEngine
+
+        engine = SlabEngine(engine, slabs, team.comm)  # type: ignore[arg-type, attr-defined]
+    return Machine(backend, engine, slab)
+
+
+def split(rows: int, ranks: int, halo: int) -> list[Slab]:
+    """Slabs that differ by one row at most."""
+    if ranks > 1 and rows < _FEWEST_ROWS * ranks:
+        raise InputError(
+            f"too many ranks: the grid's last axis has {rows} cells and each of the {ranks} ranks "
+            f"needs {_FEWEST_ROWS}; use at most {max(rows // _FEWEST_ROWS, 1)}, or a finer grid"
+        )
+    edges = (rows * rank // ranks for rank in range(ranks + 1))
+    return [Slab(start, stop, halo) for start, stop in pairwise(edges)]
+
+
+def _halo(job: Job) -> int:
+    """The most stages among the pairs that the run may use."""
+    method = job.options.control.method
+    if method == "auto":
+        return max(tableau.stages for tableau in METHODS.values())
+    return (METHODS[method] if isinstance(method, str) else method).stages
+
+
+def _state(job: Job, grid: Discretisation) -> np.ndarray:
+    dtype = job.options.dtype
+    if job.saved:
+        state = np.zeros(grid.shape, dtype)
+        job.saved.read_state(0, grid.slab.start, state[:, grid.slab.own])
+        return state
+    with np.errstate(over="ignore"):
+        state = initial_state(job.problem, grid).astype(dtype, copy=False)
+    if not np.isfinite(state).all():
+        raise InputError(f"{job.name}: the initial state is not finite in {dtype}")
+    return state
+
+
+def _check_disk(job: Job) -> None:
+    options = job.options
+    if options.out:
+        # Snapshots lie on the disk twice while the NetCDF-4 file is made from the journal.
+        states = 2 * (options.intervals + 1) if options.writes_netcdf else 1
+        needed = (
+            states * math.prod(job.problem.description.shape) * np.dtype(options.dtype).itemsize
+        )
+        free = shutil.disk_usage(options.out.resolve().parent).free
+        if needed > free:
+            raise InputError(
+                f"{options.out} needs {gigabytes(needed)} of disk, and {gigabytes(free)} is free: "
+                "take fewer snapshots, or write elsewhere"
+            )
+
+
+def _check_agreement(job: Job, backend: Backend, team: Team) -> None:
+    if team.size == 1:
+        return
+    options = job.options
+    control = {**vars(options.control), "method": method_record(options.control.method)}
+    mine = repr((job.table, control, options.dtype, options.intervals, list(options.files)))
+    requests, backends = zip(*team.gather((mine, backend.name)), strict=True)
+    with team.together():
+        if len(set(backends)) > 1:
+            raise InputError("only some of the ranks find a GPU: name one backend for all")
+        if len(set(requests)) > 1:
+            raise InputError(
+                "the ranks ask for different runs: give all the same problem and options, "
+                "or pass comm=MPI.COMM_SELF to let each solve its own"
+            )

@@ -1,0 +1,82 @@
+"""The ranks that share a run. A serial run is a team of one."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+
+from ..arrays import Array, to_host
+from ..errors import InputError
+from ..output.layout import row_spans
+from .launcher import launched
+
+#: Whole states as host arrays of a few rows each, in C order.
+Blocks = Iterator[np.ndarray]
+
+
+class Team:
+    """Every rank must call each method, in the same order. Rank 0, the leader, writes the files."""
+
+    rank, size = 0, 1
+    node_rank, node_size = 0, 1
+    #: This rank's share of its node's cores; None leaves the choice to the engine.
+    threads: int | None = None
+
+    @property
+    def leads(self) -> bool:
+        return self.rank == 0
+
+    def gather(self, value: Any) -> list[Any]:
+        """Every rank's `value`, in rank order."""
+        return [value]
+
+    @contextmanager
+    def together(self) -> Iterator[None]:
+        """Work with no communication in it. If it fails on any rank, it raises on all."""
+        yield
+
+    @contextmanager
+    def guard(self) -> Iterator[None]:
+        """Around the whole run: an error that the other ranks cannot know of ends them too."""
+        yield
+
+    def deliver(self, states: Sequence[Array], write: Callable[[Blocks], object]) -> None:
+        """Call `write` on the leader with the whole of `states`, of which each rank has a slab."""
+        write(block for state in states for field in state for block in host_blocks(field))
+
+    def lead(self, work: Callable[[], object]) -> None:
+        """Do `work` on the leader alone."""
+        with self.together():
+            if self.leads:
+                work()
+
+
+def host_blocks(field: Array) -> Blocks:
+    return (np.ascontiguousarray(to_host(field[rows])) for rows in row_spans(field.shape))
+
+
+def join_team(comm: Any) -> Team:
+    """The team of `comm`, or else of all the ranks that were launched."""
+    if comm is None:
+        _, size = launched()
+        if size == 1:
+            return Team()
+        try:
+            from mpi4py import MPI
+        except (ImportError, RuntimeError) as error:  # the second: it found no MPI library
+            raise InputError(
+                f"started as {size} MPI ranks, but mpi4py cannot be loaded ({error}): "
+                "install it with `pip install 'gpu-optml[mpi]'`"
+            ) from error
+        comm = MPI.COMM_WORLD
+        if comm.size == 1:
+            raise InputError(
+                f"started as {size} MPI ranks, but mpi4py sees only one: "
+                "use the mpiexec of the MPI library that mpi4py loads"
+            )
+    if comm.size == 1:
+        return Team()
+    from .mpi_team import MpiTeam
+
+    return MpiTeam(comm)
