@@ -1,4 +1,6 @@
 {# What both variants share: one cell's arithmetic, the error sum, and the rules. #}
+#pragma nv_diag_suppress 177, 550  // a problem may leave anything here unused
+
 typedef {{ real }} real;
 typedef {{ index }} Index;
 constexpr int AXES = {{ stencil.dimensions }};
@@ -86,6 +88,16 @@ struct Cell {
   real carry[CARRIES][FIELDS];
 };
 
+__device__ __forceinline__ void fetch(const Grid& g, const real* array, Index i, real* values) {
+#pragma unroll
+  for (int f = 0; f < FIELDS; ++f) values[f] = array[f * g.cells() + i];
+}
+
+__device__ __forceinline__ void store(const Grid& g, real* array, Index i, const real* values) {
+#pragma unroll
+  for (int f = 0; f < FIELDS; ++f) array[f * g.cells() + i] = values[f];
+}
+
 // What expressions may call, beyond CUDA's own mathematics. As in NumPy, a NaN spreads.
 template <class T> __device__ T select(T test, T a, T b) { return test > T(0) ? a : b; }
 template <class T> __device__ T maximum(T a, T b) { return a > b || a != a ? a : b; }
@@ -116,7 +128,7 @@ template <bool WALLS, class Beside>
 __device__ __forceinline__ void slope_at(const Grid& g, const Place& place, const real* timed,
                                          const real* input, Beside beside, real* k) {
 {% for field in stencil.fields %}
-  [[maybe_unused]] const real {{ field }} = input[{{ loop.index0 }}];
+  const real {{ field }} = input[{{ loop.index0 }}];
 {% endfor %}
 {% for n in stencil.neighbours %}
   real {{ n.symbol }} = beside({{ n.field }}, {{ n.axis }}, {{ n.end }});
@@ -197,15 +209,25 @@ __device__ inline void finish(double mine, Status* status, double* cycles, doubl
   __syncthreads();
   if (!last) return;
 
+  // The rules work on a copy in shared memory, so that they wait for device memory only once.
+  constexpr int WORDS = sizeof(Status) / 8;
+  static_assert(WORDS <= BLOCK, "a thread copies one word");
+  __shared__ union { Status now; long long words[WORDS]; } copy;
+  long long* words = reinterpret_cast<long long*>(status);
+  if (threadIdx.x < WORDS) copy.words[threadIdx.x] = words[threadIdx.x];
+
   mine = 0;
   for (unsigned i = threadIdx.x; i < gridDim.x; i += BLOCK) mine += __ldcg(partials + i);
   mine = block_sum(mine);
-  if (threadIdx.x != 0) return;
-  Status now = *status;  // one wait for memory, not one for each rule
-  now.squares = mine;
-  if (!now.single)
-    now.current ^= rules::conclude(now.cursor, sqrt(mine / size), cycles, advice, attempts, trials);
-  *status = now;
+  if (threadIdx.x == 0) {
+    Status& now = copy.now;
+    now.squares = mine;
+    const double error = sqrt(mine / size);
+    if (!now.single && rules::conclude(now.cursor, error, cycles, advice, attempts, trials))
+      now.current ^= 1;
+  }
+  __syncthreads();
+  if (threadIdx.x < WORDS) words[threadIdx.x] = copy.words[threadIdx.x];
 }
 
 extern "C" __global__ void begin_plan(PARAMETERS) { rules::begin(status->cursor, cycles, advice); }

@@ -16,16 +16,6 @@ __device__ __forceinline__ Place locate(const Grid& g, Index i) {
   return place;
 }
 
-__device__ __forceinline__ void fetch(const Grid& g, const real* array, Index i, real* values) {
-#pragma unroll
-  for (int f = 0; f < FIELDS; ++f) values[f] = array[f * g.cells() + i];
-}
-
-__device__ __forceinline__ void store(const Grid& g, real* array, Index i, const real* values) {
-#pragma unroll
-  for (int f = 0; f < FIELDS; ++f) array[f * g.cells() + i] = values[f];
-}
-
 // Stage inputs alternate between the new state's array and the last of `work`, so as to end
 // in the former.
 __device__ __forceinline__ real* input_of(const Grid& g, int stage, long long current,

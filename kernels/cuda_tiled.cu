@@ -26,158 +26,150 @@ __device__ __forceinline__ Index wrap(Index at, Index extent) {
   return at < 0 ? at + extent : at;
 }
 
-struct Strip {
-  int local[AXES];     // of the first cell, in the region
-  int slot;            // of the first cell, in shared memory
-  Index corner[AXES];  // of the region, among the stored cells, before wrapping
-  Index at[AXES];      // of the first cell, among the stored cells
-  unsigned edges[AXES][2];  // Place::edge, a bit for each cell
-  Cell cells[STRIP];
-
-  __device__ __forceinline__ Place place(const Grid& g, int r, bool walls) const {
-    Place place;
-#pragma unroll
-    for (int a = 0; a < AXES; ++a) {
-      place.at[a] = at[a];
-#pragma unroll
-      for (int end = 0; end < 2; ++end)
-        place.edge[a][end] = walls && (edges[a][end] >> (a == SLOWEST ? r : 0) & 1);
-    }
-#pragma unroll
-    for (int i = 0; i < r; ++i)
-      place.at[SLOWEST] = place.at[SLOWEST] + 1 == g.extent[SLOWEST] ? 0 : place.at[SLOWEST] + 1;
-    return place;
-  }
-
-  __device__ __forceinline__ Index offset(const Grid& g, int r, int field) const {
-    const Place cell = place(g, r, false);
-    Index offset = field * g.cells();
-#pragma unroll
-    for (int a = 0; a < AXES; ++a) offset += cell.at[a] * g.stride(a);
-    return offset;
-  }
-
-  __device__ __forceinline__ bool owns(const Grid& g, int r) const {
-    bool inside = true;
-#pragma unroll
-    for (int a = 0; a < AXES; ++a) {
-      const int i = local[a] + (a == SLOWEST ? r : 0);
-      inside &= i >= HALO && i < HALO + tile_along(a) && corner[a] + i < g.own_stop(a);
-    }
-    return inside;
-  }
+// Where the region's layers lie along each axis. In registers, this would crowd out the cells.
+struct Layers {
+  static constexpr int MOST = {{ layout.region | max }};
+  Index at[AXES][MOST];
+  bool edge[AXES][MOST][2];
+  bool owned[AXES][MOST];
 };
 
-// Places this thread's strip. Returns whether the block's region meets a wall.
-__device__ __forceinline__ bool locate(const Grid& g, Strip& strip) {
-  unsigned block = blockIdx.x, thread = threadIdx.x;
+// Fills in the block's layers. Returns whether its region meets a wall.
+__device__ __forceinline__ bool survey(const Grid& g, Layers& layers) {
+  unsigned block = blockIdx.x;
   bool walls = false;
-  strip.slot = 0;
 #pragma unroll
   for (int a = 0; a < AXES; ++a) {
-    const int length = a == SLOWEST ? STRIP : 1;
     const unsigned tiles = (g.own_stop(a) - g.own_start(a) + tile_along(a) - 1) / tile_along(a);
     const Index tile = a == SLOWEST ? block : block % tiles;
-    strip.corner[a] = g.own_start(a) + tile * tile_along(a) - HALO;
-    strip.local[a] = thread % threads_along(a) * length;
-    strip.slot += strip.local[a] * region_stride(a);
-    strip.at[a] = wrap(strip.corner[a] + strip.local[a], g.extent[a]);
+    const Index corner = g.own_start(a) + tile * tile_along(a) - HALO;
     block /= tiles;
-    thread /= threads_along(a);
-
-    Index whole = g.whole_index(a, strip.at[a]);
-    strip.edges[a][0] = strip.edges[a][1] = 0;
-#pragma unroll
-    for (int r = 0; r < length; ++r) {
-      const bool high = whole == g.whole_extent(a) - 1;
-      strip.edges[a][0] |= unsigned(whole == 0) << r;
-      strip.edges[a][1] |= unsigned(high) << r;
-      whole = high ? 0 : whole + 1;
+    if (const int i = threadIdx.x; i < region_along(a)) {
+      const Index at = wrap(corner + i, g.extent[a]), whole = g.whole_index(a, at);
+      layers.at[a][i] = at;
+      layers.edge[a][i][0] = whole == 0;
+      layers.edge[a][i][1] = whole == g.whole_extent(a) - 1;
+      layers.owned[a][i] = i >= HALO && i < HALO + tile_along(a) && corner + i < g.own_stop(a);
     }
 {% for axis in ghosts | map(attribute="axis") | unique %}
     if (a == {{ axis }}) {
-      const Index start = g.whole_index(a, wrap(strip.corner[a], g.extent[a]));
+      const Index start = g.whole_index(a, wrap(corner, g.extent[a]));
       walls |= start == 0 || start + region_along(a) >= g.whole_extent(a);
     }
 {% endfor %}
   }
+  __syncthreads();
   return walls;
 }
 
+// The layer, along an axis, of the r-th cell of this thread's strip.
+__device__ __forceinline__ int layer(int axis, int r) {
+  const int thread = threadIdx.x / region_stride(axis) % threads_along(axis);
+  return axis == SLOWEST ? thread * STRIP + r : thread;
+}
+
+__device__ __forceinline__ int slot(int r) {
+  return layer(SLOWEST, r) * region_stride(SLOWEST) + threadIdx.x % region_stride(SLOWEST);
+}
+
+__device__ __forceinline__ Place locate(const Layers& layers, int r) {
+  Place place;
+#pragma unroll
+  for (int a = 0; a < AXES; ++a) {
+    place.at[a] = layers.at[a][layer(a, r)];
+    place.edge[a][0] = layers.edge[a][layer(a, r)][0];
+    place.edge[a][1] = layers.edge[a][layer(a, r)][1];
+  }
+  return place;
+}
+
+__device__ __forceinline__ Index offset(const Grid& g, const Layers& layers, int r) {
+  Index cells = 0;
+#pragma unroll
+  for (int a = 0; a < AXES; ++a) cells += layers.at[a][layer(a, r)] * g.stride(a);
+  return cells;
+}
+
+__device__ __forceinline__ bool owns(const Layers& layers, int r) {
+  bool owned = true;
+#pragma unroll
+  for (int a = 0; a < AXES; ++a) owned &= layers.owned[a][layer(a, r)];
+  return owned;
+}
+
+struct Shared {
+  real inputs[FIELDS][REGION];
+  real timed[STAGES][TIMED];
+  Layers layers;
+};
+
 // Takes the strip through this stage and all later ones. `slope` gets an FSAL pair's last.
 template <bool WALLS, int STAGE>
-__device__ __forceinline__ void run_stages(const Grid& g, Strip& strip, real (*inputs)[REGION],
-                                           real (*timed)[TIMED], real h, real* slope) {
-  constexpr int ROW = region_stride(SLOWEST);
-  if (STAGE > FSAL) __syncthreads();  // the stage before is done with `inputs`
+__device__ __forceinline__ void run_stages(const Grid& g, Shared& shared, Cell* strip, real h,
+                                           real* slope) {
+  if (STAGE > FSAL) __syncthreads();  // the stage before is done with the inputs
 {% for field in stencil.neighbours | map(attribute="field") | unique %}
 #pragma unroll
-  for (int r = 0; r < STRIP; ++r)
-    inputs[{{ field }}][strip.slot + r * ROW] = strip.cells[r].input[{{ field }}];
+  for (int r = 0; r < STRIP; ++r) shared.inputs[{{ field }}][slot(r)] = strip[r].input[{{ field }}];
 {% endfor %}
   __syncthreads();
 
   real before[FIELDS];  // the input of the strip's previous cell, which has moved on
 #pragma unroll
   for (int r = 0; r < STRIP; ++r) {
-    Cell& cell = strip.cells[r];
     auto beside = [&](int field, int axis, int end) {
       if (axis == SLOWEST && end == 0 && r > 0) return before[field];
-      if (axis == SLOWEST && end == 1 && r < STRIP - 1) return strip.cells[r + 1].input[field];
-      const int i = strip.local[axis] + (axis == SLOWEST ? r : 0);
-      const int shift = end == 0 ? -(i > 0) : i < region_along(axis) - 1;
-      return inputs[field][strip.slot + r * ROW + shift * region_stride(axis)];
+      if (axis == SLOWEST && end == 1 && r < STRIP - 1) return strip[r + 1].input[field];
+      const int i = layer(axis, r), shift = end == 0 ? -(i > 0) : i < region_along(axis) - 1;
+      return shared.inputs[field][slot(r) + shift * region_stride(axis)];
     };
     real k[FIELDS];
-    slope_at<WALLS>(g, strip.place(g, r, WALLS), timed[STAGE], cell.input, beside, k);
+    slope_at<WALLS>(g, locate(shared.layers, r), shared.timed[STAGE], strip[r].input, beside, k);
+    if (FSAL && STAGE == STAGES - 1 && owns(shared.layers, r))
+      store(g, slope, offset(g, shared.layers, r), k);
 #pragma unroll
-    for (int f = 0; f < FIELDS; ++f) {
-      before[f] = cell.input[f];
-      if (FSAL && STAGE == STAGES - 1 && strip.owns(g, r)) slope[strip.offset(g, r, f)] = k[f];
-    }
-    absorb<STAGE>(cell, k, h);
+    for (int f = 0; f < FIELDS; ++f) before[f] = strip[r].input[f];
+    absorb<STAGE>(strip[r], k, h);
   }
-  if constexpr (STAGE + 1 < STAGES) run_stages<WALLS, STAGE + 1>(g, strip, inputs, timed, h, slope);
+  if constexpr (STAGE + 1 < STAGES) run_stages<WALLS, STAGE + 1>(g, shared, strip, h, slope);
 }
 
 // 512 threads to a multiprocessor leave each 128 registers.
 extern "C" __global__ void __launch_bounds__(BLOCK, 512 / BLOCK) attempt(PARAMETERS) {
-  __shared__ real inputs[FIELDS][REGION];
-  __shared__ real timed[STAGES][TIMED];
+  __shared__ Shared shared;
   if (status->cursor.outcome != rules::RUNNING) return;
   const Grid g = GRID;
   const long long current = status->current;
   const real h = real(status->cursor.h);
-  if (threadIdx.x < STAGES) time_parts(g, status->cursor, threadIdx.x, timed[threadIdx.x]);
+  if (threadIdx.x < STAGES) time_parts(g, status->cursor, threadIdx.x, shared.timed[threadIdx.x]);
+  const bool walls = survey(g, shared.layers);
 
-  Strip strip;
-  const bool walls = locate(g, strip);
+  Cell strip[STRIP];
 #pragma unroll
   for (int r = 0; r < STRIP; ++r) {
-    Cell& cell = strip.cells[r];
+    const Index i = offset(g, shared.layers, r);
+    fetch(g, g.copy(states, current), i, strip[r].y);
+{% if tableau.fsal %}
     real k[FIELDS];
-#pragma unroll
-    for (int f = 0; f < FIELDS; ++f) {
-      cell.input[f] = cell.y[f] = g.copy(states, current)[strip.offset(g, r, f)];
-      k[f] = FSAL ? g.copy(slopes, current)[strip.offset(g, r, f)] : real(0);
-    }
-    if (FSAL) absorb<0>(cell, k, h);
+    fetch(g, g.copy(slopes, current), i, k);
+    absorb<0>(strip[r], k, h);
+{% else %}
+    fetch(g, g.copy(states, current), i, strip[r].input);
+{% endif %}
   }
 
   real* slope = FSAL ? g.copy(slopes, 1 - current) : nullptr;
   if (walls)
-    run_stages<true, FSAL>(g, strip, inputs, timed, h, slope);
+    run_stages<true, FSAL>(g, shared, strip, h, slope);
   else
-    run_stages<false, FSAL>(g, strip, inputs, timed, h, slope);
+    run_stages<false, FSAL>(g, shared, strip, h, slope);
 
   real squares = 0;
 #pragma unroll
   for (int r = 0; r < STRIP; ++r) {
-    if (!strip.owns(g, r)) continue;
-    squares += squared_error(g, strip.cells[r], h);
-#pragma unroll
-    for (int f = 0; f < FIELDS; ++f)
-      g.copy(states, 1 - current)[strip.offset(g, r, f)] = strip.cells[r].input[f];
+    if (!owns(shared.layers, r)) continue;
+    squares += squared_error(g, strip[r], h);
+    store(g, g.copy(states, 1 - current), offset(g, shared.layers, r), strip[r].input);
   }
   finish(squares, status, cycles, advice, attempts, trials, partials, arrived, size);
 }

@@ -7,6 +7,7 @@ from typing import ClassVar
 import sympy
 
 from ..errors import InputError
+from ..problem.description import TIME
 from ..problem.discretisation import Discretisation
 from ..problem.stencil import Stencil
 from ..tableau import Tableau
@@ -19,10 +20,11 @@ _OPERATIONS_PER_SECOND = 7e12  # half the peak in float64
 _MULTIPROCESSORS = 132
 _OPERATIONS_PER_CALL = 30
 
-# Of a thread's 128 registers, those for its cells; and all of a block's static shared memory
-# but what the error sum needs.
-_CELL_BYTES_PER_THREAD = 80 * 4
-_TILE_BYTES = 40 * 1024
+# Of a thread's 128 registers, 80 are for its cells.
+_REGISTER_BYTES_PER_THREAD = 80 * 4
+# Of a block's 48 KiB of shared memory, up to 32 are for stage inputs, and 8 for time's parts.
+_INPUT_BYTES_PER_THREAD = 64
+_TIMED_BYTES = 8 * 1024
 # Threads along x, y, z, by dimension. The smaller block runs two to a multiprocessor, so that
 # one computes while the other loads.
 _BLOCKS = {1: [(256,)], 2: [(64, 4), (32, 16), (64, 8)], 3: [(16, 16, 2)]}
@@ -98,12 +100,16 @@ Layout = Staged | Tiled
 def tilings(stencil: Stencil, tableau: Tableau, itemsize: int) -> list[Tiled]:
     """The tiles that fit in registers and shared memory, and leave room inside their halo."""
     cell = len(stencil.fields) * itemsize
-    longest = _CELL_BYTES_PER_THREAD // (cell * (carry_count(tableau) + 2))
+    longest = min(_REGISTER_BYTES_PER_THREAD // (carry_count(tableau) + 2), _INPUT_BYTES_PER_THREAD)
+    ghosts = [n.ghost for n in stencil.neighbours if n.ghost is not None]
+    timed = sum(expr.count(TIME) for expr in (*stencil.rates, *ghosts))
+    if timed * tableau.stages * itemsize > _TIMED_BYTES:
+        return []
     # Strips along x would scatter a warp's loads.
-    strip = min(longest, 8 if stencil.dimensions > 1 else 1)
+    strip = min(longest // cell, 8 if stencil.dimensions > 1 else 1)
     halo = tableau.cost if stencil.neighbours else 0
     layouts = (Tiled(threads, strip, halo) for threads in _BLOCKS[stencil.dimensions])
-    return [t for t in layouts if min(t.tile) > 0 and prod(t.region) * cell <= _TILE_BYTES]
+    return [layout for layout in layouts if min(layout.tile) > 0]
 
 
 def choose_layout(

@@ -44,7 +44,7 @@ class CudaEngine(FusedEngine):
         self.torch_device = f"cuda:{self._device.id}"
         self.device_name = cupy.cuda.runtime.getDeviceProperties(self._device.id)["name"].decode()
         # Attempts are much quicker than on a CPU, and a round of training is slower.
-        self.plan_length = max(32, min(rules.MAX_ATTEMPTS, 2**29 // self.size))
+        self.plan_length = max(32, min(1024, 2**29 // self.size))
 
         self._dtype = np.dtype(y0.dtype)
         # Accepting a step swaps the roles of two copies, of the state and of its slope.
@@ -134,7 +134,9 @@ class CudaEngine(FusedEngine):
         """A little more than it should take to reach the stop, within the plan's budget."""
         c = self.cursor
         expected = 1.1 * (c.stop - c.t) / self._pace + 2 if self._pace > 0 else 16
-        return math.ceil(min(expected, _LONGEST_REPLAY, max(c.budget - c.attempts, 1)))
+        # A plan may overrun its budget to finish a cycle.
+        allowed = max(c.budget - c.attempts, 1) + (_GRAPH_LENGTHS[0] if c.rungs else 0)
+        return math.ceil(min(expected, allowed, _LONGEST_REPLAY))
 
     def _send(self, single: bool) -> None:
         self._record["single"] = single

@@ -94,16 +94,17 @@ def _computing(name):
     return on_device(lambda memory, *args, **kwargs: getattr(memory, name)(*args, **kwargs))
 
 
-_BINARY = "add sub mul truediv floordiv mod pow matmul and or xor".split()
-_SPECIAL = "getitem setitem neg pos abs invert lt le gt ge eq ne".split()
-_METHODS = "all any astype copy fill max mean min ravel reshape squeeze sum transpose view".split()
-for _name in (*_SPECIAL, *(side + op for op in _BINARY for side in ("", "r", "i"))):
+_BINARY = "add sub mul truediv floordiv mod pow matmul and or xor"
+_SPECIAL = "getitem setitem neg pos abs invert lt le gt ge eq ne"
+_METHODS = "all any astype copy fill max mean min ravel reshape squeeze sum transpose view"
+_PROPERTIES = "T dtype flags imag itemsize nbytes ndim real shape size strides"
+for _name in (*_SPECIAL.split(), *(side + op for op in _BINARY.split() for side in ("", "r", "i"))):
     setattr(ndarray, f"__{_name}__", _computing(f"__{_name}__"))
-for _name in _METHODS:
+for _name in _METHODS.split():
     setattr(ndarray, _name, _computing(_name))
 for _name in ("__bool__", "__float__", "__int__", "__complex__", "item", "tolist"):
     setattr(ndarray, _name, _reading(_name))
-for _name in "T dtype flags imag itemsize nbytes ndim real shape size strides".split():
+for _name in _PROPERTIES.split():
     setattr(ndarray, _name, property(lambda self, n=_name: from_numpy(getattr(self.memory, n))))
 
 

@@ -79,7 +79,10 @@ static int launch(unsigned blocks, unsigned threads, bool backwards) {
         finished += fiber.finished;
       }
     }
-    if (finished < threads) return 1;
+    if (finished < threads) {
+      for (Fiber& fiber : fibers) free(fiber.stack), fiber.stack = nullptr;  // to start afresh
+      return 1;
+    }
   }
   return 0;
 }

@@ -38,6 +38,18 @@ def _named(*members):
     return {member.__name__: member for member in members}
 
 
+class MemoryPool:
+    def free_bytes(self):
+        return 0
+
+    def free_all_blocks(self):
+        pass
+
+
+def get_default_memory_pool():
+    return MemoryPool()
+
+
 def is_available():
     return card.present
 
@@ -51,12 +63,13 @@ OWN = {
     "cupy": _named(
         *(arrays.ndarray, arrays.array, arrays.asarray, arrays.asnumpy, arrays.empty),
         *(arrays.from_dlpack, driver.RawModule, driver.RawKernel, is_available),
+        get_default_memory_pool,
     ),
     "cupy.cuda": _named(
         driver.Device, driver.Graph, driver.Stream, get_current_stream, is_available
     ),
     "cupy.cuda.device": _named(driver.Device),
-    "cupy.cuda.memory": _named(OutOfMemoryError),
+    "cupy.cuda.memory": _named(MemoryPool, OutOfMemoryError),
     "cupy.cuda.runtime": _named(
         CUDARuntimeError, driver.getDeviceCount, driver.getDeviceProperties, driver.memGetInfo
     ),

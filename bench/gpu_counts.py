@@ -1,0 +1,38 @@
+"""What can be counted of the CUDA kernels without a card: NVRTC compiles them for an H100."""
+
+import re
+from dataclasses import dataclass
+
+from cuda.bindings import nvrtc
+
+# CuPy adds the second to the options that it is given.
+_OPTIONS = ("--std=c++17", "-ftz=true", "--gpu-architecture=sm_90", "--ptxas-options=-v")
+
+
+@dataclass(frozen=True)
+class Compiled:
+    """The figures are the largest among a module's kernels."""
+
+    registers: int
+    spilled_bytes: int
+    shared_bytes: int
+    ptx: str
+    log: str
+
+
+def compile_for_h100(source: str) -> Compiled:
+    _, program = nvrtc.nvrtcCreateProgram(source.encode(), b"kernels.cu", 0, [], [])
+    (status,) = nvrtc.nvrtcCompileProgram(program, len(_OPTIONS), [o.encode() for o in _OPTIONS])
+
+    def text(size, get) -> str:
+        buffer = bytearray(size(program)[1])
+        get(program, buffer)
+        return buffer.rstrip(b"\0").decode()
+
+    log = text(nvrtc.nvrtcGetProgramLogSize, nvrtc.nvrtcGetProgramLog)
+    if status != nvrtc.nvrtcResult.NVRTC_SUCCESS:
+        raise RuntimeError(log)
+    ptx = text(nvrtc.nvrtcGetPTXSize, nvrtc.nvrtcGetPTX)
+    nvrtc.nvrtcDestroyProgram(program)
+    figures = (r"Used (\d+) registers", r"(\d+) bytes spill stores", r"(\d+) bytes smem")
+    return Compiled(*(max(map(int, re.findall(figure, log))) for figure in figures), ptx, log)

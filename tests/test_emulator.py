@@ -1,0 +1,134 @@
+"""The emulator finds the faults that it is there to find, and its CuPy is like the real one."""
+
+import importlib
+import inspect
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from emulator.card import CUDARuntimeError
+from emulator.fixtures import card  # noqa: F401
+from emulator.stand_in import OWN
+
+# ruff: noqa: F811 (fixtures)
+
+SOURCE = """
+extern "C" __global__ void racy(double* out) {
+  __shared__ double value;
+  value = threadIdx.x;
+  __syncthreads();
+  out[0] += value;
+}
+extern "C" __global__ void divergent(double* out) { if (threadIdx.x) __syncthreads(); }
+"""
+SANITIZED = """
+from cuda_cases import prepare, run, tangle
+from emulator import emulated_cupy
+from gpu_optml.engines.cuda import CudaEngine
+from gpu_optml.methods import BS3
+
+with emulated_cupy():
+    for variant in "staged", "tiled":
+        for cells in (2, 1), (61, 19):
+            run(CudaEngine(*prepare(tangle(*cells)), variant), BS3)
+    print("in bounds", flush=True)
+    engine = CudaEngine(*prepare(tangle(61, 19)), "tiled")
+    engine._states = engine._states[:1].copy()
+    engine.use(BS3)
+"""
+
+
+@pytest.fixture
+def cupy(card):
+    return importlib.import_module("cupy")
+
+
+def kernel(cupy, name):
+    return cupy.RawModule(code=SOURCE).get_function(name)
+
+
+def test_reversing_the_threads_shows_a_race(cupy, card):
+    results = []
+    for card.backwards in (False, True):
+        out = cupy.zeros(1)
+        kernel(cupy, "racy")((1,), (3,), (out,))
+        results.append(out.item())
+    assert results == [6, 0]
+
+
+def test_a_barrier_that_some_threads_miss_is_an_error(cupy):
+    with pytest.raises(CUDARuntimeError, match="barrier"):
+        kernel(cupy, "divergent")((1,), (2,), (cupy.zeros(1),))
+
+
+def test_arguments_of_the_wrong_type_are_refused(cupy):
+    for wrong in (cupy.zeros(1, np.float32), np.zeros(1), cupy.zeros(4)[::2]):
+        with pytest.raises(TypeError, match="argument 0"):
+            kernel(cupy, "racy")((1,), (1,), (wrong,))
+
+
+def test_host_arrays_do_not_mix_with_device_arrays(cupy):
+    for mistake in (np.asarray, lambda a: a + np.ones(2), lambda a: np.ones(2) * a):
+        with pytest.raises(TypeError):
+            mistake(cupy.ones(2))
+
+
+def test_a_capture_defers_launches_and_forbids_transfers(cupy):
+    racy, out = kernel(cupy, "racy"), cupy.zeros(1)
+    with cupy.cuda.Stream(non_blocking=True) as stream:
+        stream.begin_capture()
+        racy((1,), (2,), (out,))
+        for transfer in (out.get, out.item, stream.synchronize, lambda: cupy.asarray([1.0])):
+            with pytest.raises(CUDARuntimeError, match="capture"):
+                transfer()
+        graph = stream.end_capture()
+    assert out.item() == 0
+    graph.launch()
+    assert out.item() == 2
+    del out, transfer
+    with pytest.raises(CUDARuntimeError, match="freed"):
+        graph.launch()
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="preloads GCC's sanitizer")
+def test_the_kernels_stay_in_bounds_under_address_sanitizer():
+    library = subprocess.check_output(["g++", "-print-file-name=libasan.so"], text=True).strip()
+    switches = {"LD_PRELOAD": library, "ASAN_OPTIONS": "detect_leaks=0", "EMULATOR_SANITIZE": "1"}
+    tests = Path(__file__).parent
+    switches["PYTHONPATH"] = f"{tests}{os.pathsep}{tests.parent}"
+    command = [sys.executable, "-c", SANITIZED]
+    result = subprocess.run(command, env=os.environ | switches, capture_output=True, text=True)
+    assert "in bounds" in result.stdout, result.stderr
+    assert "heap-buffer-overflow" in result.stderr  # the one planted at the end
+
+
+def real_parameters(function):
+    """Their names. Of a compiled function, only the docstring may tell."""
+    try:
+        names = [*inspect.signature(function).parameters]
+    except ValueError:
+        names = []
+    heads = re.findall(r"^[\w.]+\((.*)\)", function.__doc__ or "", re.MULTILINE)
+    return names + re.findall(r"\w+", " ".join(heads))
+
+
+def test_the_stand_in_offers_nothing_that_cupy_lacks():
+    pytest.importorskip("cupy")
+    private = {"submit", "current"}
+    for module, members in OWN.items():
+        for name, ours in members.items():
+            real = getattr(importlib.import_module(module), name)
+            pairs = [(ours, real)] if inspect.isfunction(ours) else []
+            for member in vars(ours).keys() - private if inspect.isclass(ours) else ():
+                if member[0] != "_" or member == "__call__":
+                    pairs.append((getattr(ours, member), getattr(real, member)))
+            if name in ("RawModule", "Stream", "Device"):
+                pairs.append((ours.__init__, real))
+            for mine, theirs in pairs:
+                if inspect.isfunction(mine) and (known := real_parameters(theirs)):
+                    given = inspect.getfullargspec(mine)
+                    assert {*given.args, *given.kwonlyargs} - {"self"} <= {*known}, mine

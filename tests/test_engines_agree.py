@@ -1,0 +1,102 @@
+"""Random descriptions give the same run on the array, fused CPU and CUDA engines."""
+
+import os
+
+import numpy as np
+import pytest
+from cuda_cases import array_engine, grid_table, prepare
+from emulator.fixtures import cupy  # noqa: F401
+from hypothesis import HealthCheck, Phase, given, settings
+from hypothesis import strategies as st
+
+from gpu_optml.arrays import to_host
+from gpu_optml.codegen.cuda_layout import Staged, tilings
+from gpu_optml.control.classical import pi_rule
+from gpu_optml.engines.cpu import CpuEngine
+from gpu_optml.engines.cuda import CudaEngine
+from gpu_optml.methods import METHODS
+from gpu_optml.plan import Plan
+from gpu_optml.problem.file import Problem
+
+# Each costs seconds of compilation.
+EXAMPLES = int(os.environ.get("RANDOM_DESCRIPTIONS", "2"))
+FORMS = (
+    *("({} + {})", "({} - 0.5*{})", "({} * {})", "{} / (2 + {}^2)", "sin({} + {})", "tanh({})"),
+    *("exp(-{}^2)", "max({}, {})", "min({}, 0.3)", "abs({})", "(1 + {}^2)^0.3", "atan({})^3"),
+)
+
+
+def expression(random, names, depth):
+    if depth == 0:
+        return random.choice(names)
+    parts = (f"({expression(random, names, random.randrange(depth))})" for _ in range(2))
+    return random.choice(FORMS).format(*parts)
+
+
+def description(random, dimensions):
+    axes, names = "xyz"[:dimensions], "uvw"[: random.randint(1, 3)]
+    known = [*axes, "t", "a"]
+
+    def boundary():
+        walls = {}
+        for axis in axes:
+            if random.random() < 0.3:
+                walls[axis] = "periodic"
+                continue
+            for end in ("low", "high"):
+                kind = random.choice(["value", "gradient"])
+                walls[f"{axis}_{end}"] = {kind: expression(random, known, 2)}
+        return walls
+
+    def field():
+        terms = (expression(random, among, 3) for among in (names, [*names, *known], known))
+        return {
+            "diffusion": random.choice([0, 0.02, 0.05, "a / 9"]),
+            "reaction": " + ".join(terms),
+            "initial": {"mean": 0.3, "noise": 0.2, "seed": random.randrange(99)},
+            "boundary": boundary(),
+        }
+
+    cells = [random.randint(1, (700, 90, 17)[dimensions - 1]) for _ in axes]
+    table = {"grid": grid_table(cells), "fields": {name: field() for name in names}}
+    return Problem({"t_end": 9, "rtol": 1e-2, "atol": 1e-2, "parameters": {"a": 0.7}, **table})
+
+
+def five_steps(engine, tableau):
+    """Of one size, so that rounding in the error estimate cannot move the steps."""
+    cursor = engine.cursor
+    cursor.stop, cursor.proposal, cursor.max_step = 9.0, 2**-7, 2**-7
+    engine.load(Plan(tableau, pi_rule(tableau), 5))
+    engine.run()
+    engine.close()
+    return to_host(engine.state), to_host(engine.log().attempts)
+
+
+@pytest.mark.parametrize("dimensions", [1, 2, 3])
+def test_engines_agree_on_random_descriptions(cupy, dimensions):  # noqa: F811
+    @settings(
+        max_examples=EXAMPLES,
+        derandomize=True,
+        deadline=None,
+        phases=[Phase.generate],
+        suppress_health_check=[*HealthCheck],
+    )
+    @given(st.randoms(use_true_random=True))
+    def check(random):
+        random.seed(random.random() + dimensions)
+        dtype = np.dtype(random.choice(["float32", "float64"]))
+        tableau = random.choice([*METHODS.values()])
+        arguments = prepare(description(random, dimensions), dtype)
+        expected_state, expected_log = five_steps(array_engine(*arguments), tableau)
+        assert expected_log[:, 3].any()
+
+        layouts = [Staged(), *tilings(arguments[0].stencil, tableau, dtype.itemsize)[-1:]]
+        engines = [CpuEngine(*arguments), *(CudaEngine(*arguments, layout) for layout in layouts)]
+        rounding = 200 * np.finfo(dtype).eps
+        for engine in engines:
+            state, log = five_steps(engine, tableau)
+            assert state.dtype == dtype
+            np.testing.assert_allclose(state, expected_state, rtol=rounding, atol=rounding)
+            np.testing.assert_allclose(log, expected_log, rtol=1e-3, atol=rounding)
+
+    check()
