@@ -1,13 +1,18 @@
 """Refuses a run that cannot fit, before anything is allocated."""
 
+from __future__ import annotations
+
 from contextlib import suppress
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import psutil
 
 from ..errors import InputError
-from .backend import Backend
-from .team import Team
+
+if TYPE_CHECKING:  # solve_ivp asks for the free memory, and must not load SymPy
+    from .backend import Backend
+    from .team import Team
 
 #: The most copies of the state that a run holds, temporaries included.
 _COPIES = {"fused": 10, "array": 24}
