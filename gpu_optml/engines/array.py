@@ -17,7 +17,7 @@ from array_api_compat import is_cupy_array, is_torch_array
 from ..arrays import Array
 from ..errors import IntegrationError
 from ..tableau import Row, Tableau
-from .array_calls import namespace_of, product_for
+from .array_calls import all_finite, namespace_of, product_for, reshaped
 from .base import Task, hairer_step
 from .host_loop import HostLoopEngine
 from .radius import RadiusEstimator
@@ -75,11 +75,12 @@ class ArrayEngine(HostLoopEngine):
         elif is_cupy_array(y0):
             self.torch_device = self.device_name = f"cuda:{y0.device.id}"
 
-        self._y = self._y_new = xp.reshape(xp.asarray(y0, copy=True), (-1,))
+        self._y = self._y_new = reshaped(xp.asarray(y0, copy=True), (math.prod(y0.shape),))
+        self._size = self._y.shape[0] or 1
         self._like = {"dtype": y0.dtype, "device": y0.device}
         self._dot = product_for(y0)
         self._call: Callable[..., Any] = operator.call
-        self._estimator = RadiusEstimator(self._evaluate, task)
+        self._estimator: RadiusEstimator | None = None
         #: A row for each of `closed_rows(tableau)`; the first is the slope at the state.
         self.slopes = xp.empty((1, self._y.shape[0]), **self._like)
         self._slope_known = False
@@ -95,11 +96,10 @@ class ArrayEngine(HostLoopEngine):
         self._rtol = xp.asarray(task.rtol, **real)
         # With atol = 0, a component that stays at zero would have the error 0/0.
         self._atol = xp.asarray(task.atol + float(self._limits.smallest_normal), **real)
-        self._tolerance = self._tolerance_new = self._atol + self._rtol * magnitude
 
     @property
     def state(self) -> Array:
-        return self.xp.reshape(self._y, self.shape)
+        return reshaped(self._y, self.shape)
 
     @property
     def flat_state(self) -> Array:
@@ -118,7 +118,7 @@ class ArrayEngine(HostLoopEngine):
         self._table = xp.asarray(table, **self._like)
         self._weights = weights = xp.asarray(self._table, copy=True)
         self._error_weights = weights[-1, :]
-        shaped = xp.reshape(k, (len(times), *self.shape))
+        shaped = reshaped(k, (len(times), *self.shape))
         self._stages = [
             (times[s], weights[s, :s], k[:s, :], shaped[s, ...]) for s in range(1, len(times))
         ]
@@ -132,22 +132,22 @@ class ArrayEngine(HostLoopEngine):
             super().run()
 
     def attempt(self, t: float, h: float, t_next: float) -> float:
-        self._error = None
+        dot, self._error, self._y_new = self._dot, None, self._y  # frees the last attempt's
         self._t, self._y_new = t, self._advance(t, h, t_next)
         self.cursor.evaluations += len(self._stages)
-        self._tolerance_new = tolerance = abs(self._y_new)
-        tolerance *= self._rtol
-        tolerance += self._atol
-        self._error = self._dot(self._error_weights, self.slopes)
-        error = self._norm(self._error, self.xp.maximum(tolerance, self._tolerance))
-        if math.isnan(error):
+        tolerance = self.xp.maximum(abs(self._y), abs(self._y_new)) * self._rtol + self._atol
+        self._error = error = dot(self._error_weights, self.slopes)
+        scaled = (abs(error) if self._complex else error) / tolerance
+        # The second term turns an infinite state, which would pass any test, into NaN.
+        total = float(dot(scaled, scaled) + 0.0 * dot(scaled, tolerance))
+        if math.isnan(total):
             self._check_progress(t, h)
-        return error
+        return math.sqrt(total / self._size)
 
     def commit(self) -> None:
         if self.on_step is not None:
             self.on_step(self._t, self.cursor.t, self._y, self._y_new)
-        self._y, self._tolerance = self._y_new, self._tolerance_new
+        self._y = self._y_new
         self._first[...] = self._last
 
     def side_step(self, t_next: float) -> tuple[Array, Array]:
@@ -165,16 +165,21 @@ class ArrayEngine(HostLoopEngine):
         slope = self._slope()
         with np.errstate(all="ignore"):
             return hairer_step(
-                self._evaluate, self._measure, self.cursor, self.t_end, self._y, slope, error_order
+                self._evaluate, self._norm(), self.cursor, self.t_end, self._y, slope, error_order
             )
 
     def spectral_radius(self, afresh: bool = True) -> float:
         if self._radius is not None:
             return self._radius(self.cursor.t, self.state)
-        self._y_new, self._tolerance_new = self._y, self._tolerance  # frees a rejected attempt's
+        self._y_new = self._y  # frees a rejected attempt's
+        self._estimator = self._estimator or RadiusEstimator(self._evaluate, self.task)
         return self._estimator.estimate(
             self.cursor.t, self._y, self._slope(), self._take_error(afresh)
         )
+
+    def close(self) -> None:
+        # Both refer back to the engine, which would keep its arrays until the next collection.
+        self.on_step = self._estimator = None
 
     def _take_error(self, wanted: bool) -> Array | None:
         """Hand over the last attempt's error, so that its new owner can free it."""
@@ -189,12 +194,11 @@ class ArrayEngine(HostLoopEngine):
         self._weights[...] = self._table * h
         for c, weights, earlier, slope in self._stages:
             # y comes last, so that a stage is rounded once at its scale. Leaps amplify that.
-            stage = dot(weights, earlier)
-            stage += y
+            stage = dot(weights, earlier) + y
             if weights is last:
                 y_new = xp.asarray(stage, copy=True)
             if shape is not None:
-                stage = xp.reshape(stage, shape)
+                stage = reshaped(stage, shape)
             slope[...] = call(fun, t_next if c == 1.0 else t + c * h, stage)
         return y_new
 
@@ -202,7 +206,7 @@ class ArrayEngine(HostLoopEngine):
         if not self._slope_known:
             xp, t = self.xp, self.cursor.t
             self.slopes[0, :] = self._evaluate(t, xp.asarray(self._y, copy=True))
-            if not xp.all(xp.isfinite(self.slopes)):
+            if not all_finite(self.slopes):
                 raise IntegrationError(
                     t, "the right-hand side gives NaN or infinity at the initial state"
                 )
@@ -211,24 +215,24 @@ class ArrayEngine(HostLoopEngine):
 
     def _evaluate(self, t: float, y: Array) -> Array:
         """`fun` on a flat state, counted, into memory of its own."""
-        xp = self.xp
         self.cursor.evaluations += 1
-        return xp.reshape(xp.asarray(self._fun(t, xp.reshape(y, self.shape)), copy=True), (-1,))
+        return reshaped(self.xp.asarray(self._fun(t, reshaped(y, self.shape)), copy=True), y.shape)
 
-    def _measure(self, vector: Array) -> float:
-        return self._norm(vector, self._tolerance)
+    def _norm(self) -> Callable[[Array], float]:
+        """The root mean square, in units of the tolerance at the state."""
+        tolerance = abs(self._y) * self._rtol + self._atol
 
-    def _norm(self, vector: Array, tolerance: Array) -> float:
-        """The root mean square of vector / tolerance."""
-        vector = (abs(vector) if self._complex else vector) / tolerance
-        # The second term turns an infinite state, which would pass any test, into NaN.
-        total = self._dot(vector, vector) + 0.0 * self._dot(vector, tolerance)
-        return math.sqrt(float(total) / (vector.shape[0] or 1))
+        def norm(vector: Array) -> float:
+            scaled = abs(vector) / tolerance
+            return math.sqrt(float(self._dot(scaled, scaled)) / self._size)
+
+        return norm
 
     def _check_progress(self, t: float, h: float) -> None:
         """Stop a run that only steps too short to change the state would keep going."""
-        rounding = 100 * float(self._limits.eps) * self._measure(self._y)
-        self._stuck = self._stuck + 1 if h * self._measure(self._first) <= rounding else 0
+        norm = self._norm()
+        rounding = 100 * float(self._limits.eps) * norm(self._y)
+        self._stuck = self._stuck + 1 if h * norm(self._first) <= rounding else 0
         if self._stuck > _PATIENCE:
             raise IntegrationError(
                 t, "the right-hand side gives NaN or infinity just beyond the state reached"

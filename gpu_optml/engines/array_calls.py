@@ -19,3 +19,14 @@ def product_for(array: Array) -> Callable[[Array, Array], Array]:
     if isinstance(array, np.ndarray) or is_cupy_array(array):
         return type(array).dot
     return operator.matmul
+
+
+def reshaped(array: Array, shape: tuple[int, ...]) -> Array:
+    if hasattr(array, "reshape"):
+        return array.reshape(shape)
+    return array_namespace(array).reshape(array, shape)
+
+
+def all_finite(array: Array) -> bool:
+    xp = namespace_of(array)
+    return not xp.count_nonzero(~xp.isfinite(array))

@@ -4,21 +4,21 @@ import math
 import warnings
 from collections.abc import Iterable
 from dataclasses import fields
-from numbers import Real
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
 from array_api_compat import is_array_api_obj, is_jax_array
 
-from ..arrays import Array, to_host
+from ..arrays import Array
 from ..control.factory import make_controller
 from ..control.settings import METHOD_NAMES, ControlSettings
-from ..engines.array_calls import namespace_of
+from ..engines.array_calls import all_finite, namespace_of
 from ..engines.base import Task
 from ..errors import InputError, suggestion
 from ..plan import Controller
 from ..tableau import Tableau
-from .user_code import as_number
+from .user_code import as_number, host_numbers
 
 _SCIPY_PAIRS = {"RK45": "dp5", "RK23": "bs3"}
 _IMPLICIT = (
@@ -32,6 +32,7 @@ _NOT_OFFERED = {
     "DOP853": "use 'tsit5', or pass a higher-order pair as a Tableau",
 }
 _IMPLICIT_OPTIONS = ("jac", "jac_sparsity", "lband", "uband", "min_step")
+_HOST_TYPES = (np.ndarray, list, np.generic)
 _SETTINGS = {field.name for field in fields(ControlSettings)}
 # Stands in for an infinite end, with room for the arithmetic on it.
 FOREVER = 1e200
@@ -43,13 +44,13 @@ def initial_state(y0: Any) -> Array:
         raise InputError(
             "y0 requires gradients, and solve_ivp does not differentiate: pass y0.detach()"
         )
-    if isinstance(y0, np.ndarray | np.generic) or not is_array_api_obj(y0) or is_jax_array(y0):
-        y0 = _host_numbers(y0, "y0", complex_ok=True)
+    if isinstance(y0, _HOST_TYPES) or not is_array_api_obj(y0) or is_jax_array(y0):
+        y0 = host_numbers(y0, "y0", complex_ok=True)
     xp = namespace_of(y0)
     if y0.dtype not in (xp.float64, xp.float32, xp.complex128, xp.complex64):
         is_complex = xp.isdtype(y0.dtype, "complex floating")
         y0 = xp.astype(y0, xp.complex128 if is_complex else xp.float64)
-    if not xp.all(xp.isfinite(y0)):
+    if not all_finite(y0):
         raise InputError("y0 holds NaN or infinity: every entry must be finite")
     return y0
 
@@ -96,7 +97,7 @@ def first_proposal(first_step: Any, task: Task) -> float:
 
 def _forward_times(times: Any, name: str, task: Task, sign: float) -> np.ndarray:
     """Times within the span, in forward time."""
-    forward = sign * _host_numbers(times, name).astype(float)
+    forward = sign * host_numbers(times, name).astype(float)
     if forward.ndim != 1:
         raise InputError(f"{name} must be one-dimensional, not of shape {forward.shape}")
     inside = (task.t_start <= forward) & (forward <= task.t_end)
@@ -134,7 +135,8 @@ def controller_for(
         if name not in _SETTINGS:
             raise InputError(f"unknown option {name!r}: {suggestion(name, [*known, *_SETTINGS])}")
     if isinstance(controller, str):
-        return make_controller(ControlSettings(controller, _pair(method), **options))
+        settings = ControlSettings if options else _plain_settings
+        return make_controller(settings(controller, _pair(method), **options))
     if isinstance(controller, type) or not all(hasattr(controller, m) for m in ("plan", "learn")):
         raise InputError(
             f"controller must be a name or an object with plan and learn methods, not "
@@ -146,6 +148,10 @@ def controller_for(
             f"{next(iter(options), 'method')} would have no effect: leave it out"
         )
     return controller
+
+
+# Checking the settings anew would cost as much as a step.
+_plain_settings = lru_cache(ControlSettings)
 
 
 def _pair(method: Any) -> str | Tableau:
@@ -163,16 +169,16 @@ def _pair(method: Any) -> str | Tableau:
 
 def _tolerance(value: Any, name: str, y0: Array, least: float) -> float | Array:
     """A float, or a flat array beside y0."""
-    if isinstance(value, Real):
+    if isinstance(value, float):
         smallest = largest = float(value)
     else:
-        value = _host_numbers(value, name)
+        value = host_numbers(value, name).astype(float)
         smallest, largest = value.min(initial=math.inf), value.max(initial=0)
     if not (smallest >= 0 and largest < math.inf):
         raise InputError(f"{name} must be finite and not negative")
     if smallest < least:
         warnings.warn(f"{name} is too small for {y0.dtype}: using {least:.3g}", stacklevel=4)
-    if isinstance(value, Real) or value.ndim == 0:
+    if isinstance(value, float) or value.ndim == 0:
         return max(float(value), least)
     try:
         spread = np.broadcast_to(np.maximum(value, least), y0.shape)
@@ -182,15 +188,3 @@ def _tolerance(value: Any, name: str, y0: Array, least: float) -> float | Array:
         ) from error
     xp = namespace_of(y0)
     return xp.asarray(spread.flatten(), dtype=xp.real(y0).dtype, device=y0.device)
-
-
-def _host_numbers(values: Any, name: str, complex_ok: bool = False) -> np.ndarray:
-    try:
-        array = to_host(values)
-        if array.dtype == object and not any(value is None for value in array.flat):
-            array = array.astype(float)
-    except (TypeError, ValueError) as error:
-        raise InputError(f"{name} must be an array of numbers: {error}") from error
-    if array.dtype.kind not in ("biufc" if complex_ok else "biuf"):
-        raise InputError(f"{name} must hold {'' if complex_ok else 'real '}numbers, not {values!r}")
-    return array

@@ -22,7 +22,8 @@ from .user_code import as_number, of_state
 _COSINE = math.sqrt(0.5)
 _INNER_POINTS = ((1 - _COSINE) / 2, 0.5, (1 + _COSINE) / 2)
 _NARROWEST = 2.0**-12  # as a fraction of the step
-_ROUNDING = 1e-13  # of an event function, as a fraction of its largest value so far
+# A jump defeats the narrowest window once or twice. This often in one step, it is rounding.
+_MOST_DEFEATS = 16
 
 
 @dataclass
@@ -33,7 +34,7 @@ class Event:
     direction: float
     limit: float  # the run ends at this many zeros
     value: float = math.nan  # where the search stands
-    largest: float = 0.0
+    noise: float = 0.0  # wiggles below this mean nothing
     times: list[float] = field(default_factory=list)
     states: list[Array] = field(default_factory=list)
 
@@ -48,11 +49,10 @@ class Event:
         c0, c4 = abs(ends + inner + g[2]) / 4, abs(ends - inner + g[2]) / 4
         c1, c3 = abs(rise + inner_rise) / 2, abs(rise - inner_rise) / 2
         c2 = abs(ends - g[2]) / 2
-        self.largest = max(self.largest, c0 + c1)
         # The highest terms count extra, to stand for those that five samples miss.
         may_vanish = c0 < c1 + 1.5 * c2 + 8 * (c3 + c4)
         may_turn = c1 < 6 * c2 + 32 * (c3 + c4)
-        return not (may_vanish and may_turn and c2 + c3 + c4 > _ROUNDING * self.largest)
+        return not (may_vanish and may_turn and c2 + c3 + c4 > self.noise)
 
     def zeros(
         self, piece: Piece, times: list[float], values: list[float], origin: float
@@ -90,16 +90,24 @@ class EventFinder:
         """Record the zeros in a step. Returns the time and state at which they end the run."""
         a, narrowest = piece.start, _NARROWEST * (piece.end - piece.start)
         narrowest = max(narrowest, 16 * math.ulp(a), 16 * math.ulp(piece.end))
+        defeats = 0
         while a < piece.end:
             width = max(self._width, narrowest)
             b = min(a + width, piece.end)
             times = [a, *[a + (b - a) * x for x in _INNER_POINTS], b]
             samples = self._sample(piece, times, y_end if b == piece.end else piece(b))
-            if min(width, b - a) > narrowest and not all(
-                map(Event.is_resolved, self.events, samples)
-            ):
+            unresolved = [
+                (event, values)
+                for event, values in zip(self.events, samples, strict=True)
+                if not event.is_resolved(values)
+            ]
+            if unresolved and min(width, b - a) > narrowest:
                 self._width = (b - a) / 2
                 continue
+            for event, values in unresolved:
+                defeats += 1
+                if defeats > _MOST_DEFEATS:
+                    event.noise = 4 * max(map(abs, values))
             self._width = max(width, 3 * (b - a))
             if ending := self._record(piece, times, samples):
                 return ending

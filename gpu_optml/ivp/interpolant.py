@@ -122,9 +122,7 @@ class Piece:
     def _combine(self, factors: list | np.ndarray) -> Array:
         y = self.y
         weights = namespace_of(y).asarray(factors, dtype=y.dtype, device=y.device)
-        values = product_for(y)(weights, self.terms)
-        values += y
-        return values
+        return product_for(y)(weights, self.terms) + y
 
 
 class Interpolator:

@@ -1,7 +1,5 @@
 """Keeps the saved solution from exhausting the memory that holds it."""
 
-from pathlib import Path
-
 from array_api_compat import is_cupy_array, is_torch_array
 
 from ..arrays import Array
@@ -12,19 +10,14 @@ from ..errors import InputError
 _OVERHEAD = 300
 # Asking the system takes a while, so less than this is taken on trust.
 _TRIFLE = 2**22
-# A container's limit and use, for the two versions of Linux control groups.
-_CGROUP = Path("/sys/fs/cgroup")
-_CGROUP_FILES = (
-    ("memory.max", "memory.stat", "anon"),
-    ("memory/memory.limit_in_bytes", "memory/memory.stat", "total_rss"),
-)
 
 
 class MemoryGuard:
     """Counts saved states, so that the run can stop while there is room to return them."""
 
     def __init__(self, y: Array, dense: bool) -> None:
-        self._y, self._state_bytes = y, _bytes_of(y)
+        self._y = namespace_of(y).asarray(y[:0], copy=True)  # for its device alone
+        self._state_bytes = _bytes_of(y)
         self._saved = 0
         self._next_check = _TRIFLE
         self.complaint = (
@@ -64,26 +57,9 @@ def free_bytes(like: Array) -> int:
 
         cached = cuda.memory_reserved(like.device) - cuda.memory_allocated(like.device)
         return cuda.mem_get_info(like.device)[0] + cached
-    return _free_on_host()
+    from ..run.memory import free_host_memory
 
-
-def _free_on_host() -> int:
-    import psutil
-
-    free = [psutil.virtual_memory().available]
-    if psutil.LINUX:
-        process = psutil.Process()
-        address_space = process.rlimit(psutil.RLIMIT_AS)[0]
-        if address_space != psutil.RLIM_INFINITY:
-            free.append(address_space - process.memory_info().vms)
-    for limit_file, stat_file, key in _CGROUP_FILES:
-        path = _CGROUP / limit_file
-        if path.exists() and (limit := path.read_text().strip()).isdigit():
-            words = (_CGROUP / stat_file).read_text().split()
-            free.append(
-                int(limit) - int(dict(zip(words[::2], words[1::2], strict=True)).get(key, 0))
-            )
-    return min(free)
+    return int(free_host_memory())
 
 
 def _bytes_of(y: Array) -> int:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from ..arrays import Array, to_host
-from ..engines.array_calls import namespace_of
+from ..engines.array_calls import namespace_of, reshaped
 from ..errors import InputError
 from .interpolant import Piece
 
@@ -50,7 +50,7 @@ class OdeSolution:
         xp = namespace_of(y)
         if times.ndim == 0:
             time = float(times)
-            return xp.reshape(self._pieces[bisect_left(self._joints, time)](time), self._shape)
+            return reshaped(self._pieces[bisect_left(self._joints, time)](time), self._shape)
         if times.ndim > 1:
             raise InputError(f"t must be a number or one-dimensional, not of shape {times.shape}")
         order = np.argsort(times)
@@ -70,6 +70,4 @@ class OdeSolution:
 
 def time_last(rows: Array, shape: tuple) -> Array:
     """A row per time, as states with a last axis of time. No data moves."""
-    return (
-        rows.T if len(shape) == 1 else namespace_of(rows).reshape(rows.T, (*shape, rows.shape[0]))
-    )
+    return reshaped(rows.T, (*shape, rows.shape[0]))

@@ -5,7 +5,7 @@ from bisect import bisect_right
 import numpy as np
 
 from ..arrays import Array
-from ..engines.array_calls import namespace_of
+from ..engines.array_calls import namespace_of, reshaped
 from .interpolant import Piece
 from .memory import require_room
 
@@ -64,5 +64,4 @@ class AtTimes:
 
 def stack(states: list[Array], like: Array) -> Array:
     """A row for each flat state; there may be none."""
-    xp = namespace_of(like)
-    return xp.reshape(xp.concat(states or [like[:0]]), (len(states), like.shape[0]))
+    return reshaped(namespace_of(like).concat(states or [like[:0]]), (len(states), like.shape[0]))

@@ -9,10 +9,12 @@ import numpy as np
 
 from ..arrays import Array
 from ..engines.array import ArrayEngine, Function
+from ..engines.array_calls import reshaped
 from ..engines.base import Task
 from ..errors import InputError, IntegrationError
 from ..integrator import integrate
 from ..plan import Controller
+from ..rules import LOG_COLUMNS
 from ..tableau import Tableau
 from . import arguments
 from .events import EventFinder
@@ -109,7 +111,7 @@ def _run(
     engine: ArrayEngine, planner: Controller, stops: list[float], observer: Observer, log: bool
 ) -> np.ndarray | None:
     """Integrate. Returns the engine's rows for all attempts, if `log` asks for them."""
-    rows = [np.empty((0, len(_LOG_ROW)))]
+    rows = [np.empty((0, LOG_COLUMNS))]
     engine.on_step = observer.on_step
     try:
         for _, plan_log in integrate(engine, planner, stops):
@@ -120,14 +122,14 @@ def _run(
         if log and sum(map(len, rows)) < engine.cursor.accepted + engine.cursor.rejected:
             rows.append(engine.log().attempts)
     finally:
-        engine.on_step = None  # a cycle would keep the arrays alive until the next collection
+        engine.close()
     return np.concatenate(rows) if log else None
 
 
 def _result(
     engine: ArrayEngine, observer: Observer, attempts: np.ndarray | None, sign: float
 ) -> OdeResult:
-    xp, cursor, shape, y = engine.xp, engine.cursor, engine.shape, observer.y
+    cursor, shape, y = engine.cursor, engine.shape, observer.y
     times, rows = observer.saver.collected()
     status, message = 0, "The solver successfully reached the end of the integration interval."
     if observer.verdict is not None:
@@ -141,7 +143,7 @@ def _result(
     if observer.finder is not None:
         events = observer.finder.events
         t_events = [sign * np.array(event.times) for event in events]
-        y_events = [xp.reshape(stack(e.states, y), (len(e.states), *shape)) for e in events]
+        y_events = [reshaped(stack(e.states, y), (len(e.states), *shape)) for e in events]
     if attempts is not None:
         log = np.rec.fromarrays(list((attempts * [sign, sign, 1, 1]).T), dtype=_LOG_ROW)
     return OdeResult(
@@ -159,7 +161,7 @@ def _result(
         n_accepted=cursor.accepted,
         n_rejected=cursor.rejected,
         t_last=sign * observer.t,
-        y_last=xp.reshape(y, shape),
+        y_last=reshaped(y, shape),
         log=log,
     )
 

@@ -8,13 +8,14 @@ from typing import Any
 import numpy as np
 from array_api_compat import is_cupy_array, is_torch_array
 
-from ..arrays import Array
+from ..arrays import Array, to_host
 from ..engines.array import Function
-from ..engines.array_calls import namespace_of
+from ..engines.array_calls import namespace_of, reshaped
 from ..errors import InputError, IntegrationError
 
 # On their way out, the loop would take these for its own, or Python would replace them.
 _AMBIGUOUS = (StopIteration, IntegrationError)
+_NUMPY = np.empty(0)
 
 
 class UserError(Exception):
@@ -24,25 +25,25 @@ class UserError(Exception):
 def right_hand_side(fun: Callable[..., Any], args: tuple, y0: Array, sign: float) -> Function:
     """`fun` in forward time, with results of y0's library, shape, dtype and device."""
     kind, shape, dtype, device = type(y0), y0.shape, y0.dtype, y0.device
-    is_numpy, backward = kind is np.ndarray, sign < 0
+    is_numpy = kind is np.ndarray
+    convert = _as_numpy if is_numpy else lambda value: _as_array(value, y0)
 
-    def rhs(s: float, y: Array) -> Array:
+    def rhs(t: float, y: Array) -> Array:
         try:
-            value = fun(sign * s, y, *args)
+            value = fun(t, y, *args) if args else fun(t, y)
         except _AMBIGUOUS as error:
             raise UserError(error) from None
-        if is_numpy and type(value) in (list, tuple):
-            value = np.array(value)
+        if type(value) is not kind:
+            value = convert(value)
         if (
-            type(value) is not kind
-            or value.shape != shape
-            or value.dtype != dtype
+            value.shape != shape
+            or (value.dtype is not dtype and value.dtype != dtype)
             or (not is_numpy and (value.device != device or getattr(value, "requires_grad", False)))
         ):
             value = _conform(value, y0)
-        return -value if backward else value
+        return value
 
-    return rhs
+    return rhs if sign > 0 else lambda s, y: -rhs(-s, y)
 
 
 def on_columns(fun: Callable[..., Any], y0: Array) -> Callable[..., Any]:
@@ -65,7 +66,7 @@ def of_state(function: Callable[..., Any], args: tuple, y0: Array, sign: float) 
     def wrapped(s: float, y: Array) -> Any:
         y = xp.asarray(y, copy=True)
         try:
-            return call(function, sign * s, y if y.shape == shape else xp.reshape(y, shape), *args)
+            return call(function, sign * s, reshaped(y, shape), *args)
         except _AMBIGUOUS as error:
             raise UserError(error) from None
 
@@ -74,7 +75,7 @@ def of_state(function: Callable[..., Any], args: tuple, y0: Array, sign: float) 
 
 def as_number(value: Any, source: str) -> float:
     """A real number, or an array that holds one, as a float."""
-    if isinstance(value, float):
+    if isinstance(value, float | int):
         return float(value)
     if isinstance(value, list | tuple) and len(value) == 1:
         return as_number(value[0], source)
@@ -82,10 +83,32 @@ def as_number(value: Any, source: str) -> float:
         if "complex" in str(getattr(value, "dtype", "")):
             raise TypeError("it is complex")
         if hasattr(value, "shape") and value.shape:
-            value = namespace_of(value).reshape(value, ())
+            value = reshaped(value, ())
         return float(value)
     except (TypeError, ValueError, RuntimeError) as error:
         raise InputError(f"{source} must be one real number, not {value!r}") from error
+
+
+def host_numbers(values: Any, name: str, complex_ok: bool = False) -> np.ndarray:
+    try:
+        array = np.array(values) if isinstance(values, list | tuple) else to_host(values)
+        if array.dtype == object and not any(value is None for value in array.flat):
+            array = array.astype(float)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"{name} must be an array of numbers: {error}") from error
+    if array.dtype.kind not in ("biufc" if complex_ok else "biuf"):
+        raise InputError(f"{name} must hold {'' if complex_ok else 'real '}numbers, not {values!r}")
+    return array
+
+
+def _as_numpy(value: Any) -> np.ndarray:
+    """`_as_array` with a short cut for lists, which is what small systems return."""
+    if type(value) in (list, tuple, float, np.float64):
+        try:
+            return np.array(value)
+        except ValueError:
+            pass
+    return _as_array(value, _NUMPY)
 
 
 def _conform(value: Any, y0: Array) -> Array:
@@ -96,7 +119,7 @@ def _conform(value: Any, y0: Array) -> Array:
                 f"fun returned shape {tuple(value.shape)}, but y0 has shape {tuple(y0.shape)}: "
                 "return one derivative for each entry of y, in y's shape"
             )
-        value = xp.reshape(value, y0.shape)
+        value = reshaped(value, y0.shape)
     if value.dtype == y0.dtype:
         return value
     if xp.isdtype(value.dtype, "complex floating") and xp.isdtype(y0.dtype, "real floating"):
@@ -115,7 +138,7 @@ def _as_array(value: Any, y0: Array) -> Array:
             "call it under torch.no_grad(), or return result.detach()"
         )
     if xp is np and not (is_torch_array(value) or is_cupy_array(value)):
-        return np.asarray(value)
+        return host_numbers(value, "fun's result", complex_ok=True)
     if isinstance(value, list | tuple):
         return xp.stack([_as_array(part, y0) for part in value])
     if isinstance(value, int | float | complex):
