@@ -17,8 +17,8 @@ class HostLoopEngine(Engine):
         super().__init__(task)
         self._cycles: list[float] = []
         self._advice: list[float] = []
-        self._log = [0.0] * (rules.MAX_ATTEMPTS * rules.LOG_COLUMNS)
-        self._trials = [0.0] * (rules.MAX_ATTEMPTS * rules.TRIAL_COLUMNS)
+        self._log: list[float] = []
+        self._trials: list[float] = []
 
     @abstractmethod
     def use(self, tableau: Tableau) -> None:
@@ -35,7 +35,10 @@ class HostLoopEngine(Engine):
     def load(self, plan: Plan) -> None:
         self.use(plan.tableau)
         plan.install(self.cursor)
+        rows = 2 * self.cursor.budget  # the most that a plan may take
+        self._log = [0.0] * (rows * rules.LOG_COLUMNS)
         if isinstance(plan.rule, Cycles):
+            self._trials = [0.0] * (rows * rules.TRIAL_COLUMNS)
             self._cycles = plan.rule.table.tolist()
         if plan.advice is not None:
             self._advice = plan.advice.tolist()
