@@ -127,7 +127,7 @@ def run_cases(cases: list[Case], options: argparse.Namespace, deadline: float) -
                     f"{point.seconds:.3g} s"
                 )
         else:
-            case.note = "no reference"
+            case.note = "out of time"
         if case.note:
             yield f"{name}: {case.note}"
 
@@ -145,7 +145,8 @@ def main(arguments: list[str] | None = None) -> None:
         return
     folder = options.out or RESULTS / f"{datetime.now():%Y%m%d-%H%M%S}"
     folder.mkdir(parents=True, exist_ok=True)
-    heading = f"# Benchmark\n\n{len(psutil.Process().cpu_affinity())} cores, {platform.machine()}, float64."
+    cores = len(psutil.Process().cpu_affinity())
+    heading = f"# Benchmark\n\n{cores} cores, {platform.machine()}, float64."
     save(folder, heading, cases)
     try:
         for line in run_cases(cases, options, deadline):

@@ -132,14 +132,20 @@ def measure(
 
 
 def reference_file(problem: str, grid: int, folder: Path, deadline: float) -> Path | None:
-    """The final state by classical control at a tight tolerance, kept in `folder`."""
+    """The final state by classical control at a tight tolerance, kept in `folder`.
+
+    None if the deadline comes first.
+    """
     content = json.dumps([_load(problem, grid).table, REFERENCE_TOLERANCE]).encode()
     path = folder / f"{Path(problem).stem}-{grid}-{hashlib.sha256(content).hexdigest()[:12]}.npy"
     if not path.exists():
         folder.mkdir(parents=True, exist_ok=True)
         with _process(_write_reference, problem, grid, path) as pipe:
-            pipe.poll(None if math.isinf(deadline) else max(0, deadline - perf_counter()))
-    return path if path.exists() else None
+            if not pipe.poll(None if math.isinf(deadline) else max(0, deadline - perf_counter())):
+                return None
+        if not path.exists():
+            raise RuntimeError(f"the reference run of {problem} on grid {grid} failed")
+    return path
 
 
 @contextmanager

@@ -52,6 +52,12 @@ def _rank(case: Case) -> tuple[float, bool]:
     return case.seconds or math.inf, case.exceeds is None
 
 
+def _beats(peer: Case, ours: Case | None) -> bool:
+    if peer.seconds is None or ours is None:
+        return False
+    return peer.seconds < (ours.seconds or (math.inf if ours.points or ours.exceeds else 0))
+
+
 def _figure(value: float) -> str:
     return f"{float(f'{value:.3g}'):g}"
 
@@ -88,7 +94,7 @@ def _against_peers(rows: _Rows) -> str:
         wins += [
             f"- {peer} wins on {title}: {_time(row[peer])} against {_time(ours)}."
             for peer in peers
-            if ours and peer in row and _rank(row[peer])[0] < _rank(ours)[0]
+            if peer in row and _beats(row[peer], ours)
         ]
     notes = (
         f"A ratio above 1 means that {OURS} is faster. Each library is shown at its fastest "
@@ -96,7 +102,7 @@ def _against_peers(rows: _Rows) -> str:
         f"tolerance {REFERENCE_TOLERANCE:g}. Times are interpolated between runs on either side "
         'of that error. "Skipped" means that a smaller grid predicted a time past the limit.'
     )
-    verdict = "\n".join(wins) or "No peer wins in these cases."
+    verdict = "\n".join(wins) or "No peer wins among the cases that were measured."
     return "\n\n".join((_table(["Problem", OURS, *peers], lines), notes, verdict))
 
 

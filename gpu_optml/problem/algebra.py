@@ -68,9 +68,12 @@ def product(above: list[Expr], below: list[Expr]) -> Expr:
 
 def power(base: Expr, exponent: Expr) -> Expr:
     if not exponent.is_Number:
-        if base.is_Number and base <= 0:
+        if not base.is_Number:
+            return base**exponent
+        if base <= 0:
             raise InputError("a varying power needs a positive base; (-1)^n is cos(pi*n)")
-        return base**exponent
+        # To differentiate a power of a number, SymPy may multiply its exponent out.
+        return _call("exp", _call("log", base) * exponent)
     value = float(exponent)
     if abs(value) > LARGEST_POWER:
         raise InputError(f"a constant power may be at most {LARGEST_POWER}")

@@ -64,16 +64,17 @@ class Problem:
     ) -> "Problem":
         """A changed copy. `grid` sets x and scales the other axes, or sets each of x, y, z."""
         settings = {"t_end": t_end, "rtol": rtol, "atol": atol}
-        table = self.table | {key: value for key, value in settings.items() if value is not None}
+        table = dict(self.table)
+        table.update((key, value) for key, value in settings.items() if value is not None)
         if grid is not None:
             table["grid"] = self._resized(grid)
-        if parameters:
+        if parameters is not None:
             known = self.description.parameters
-            for name in parameters:
+            for name in Entry(parameters, "", ("parameters",)).table('{"eps": 0.04}'):
                 if name not in known:
                     mend = suggestion(name, known) if known else "the problem has none"
                     raise Entry(None, self.source).error(f"unknown parameter {name!r}: {mend}")
-            table["parameters"] = {**table["parameters"], **parameters}
+            table["parameters"] = {**table.get("parameters", {}), **parameters}
         return Problem(table, self.name, self.source)
 
     def _resized(self, grid: int | Sequence[int]) -> dict[str, Any]:

@@ -169,6 +169,8 @@ class _Reader:
         start = {"t": number(0)}
         if isinstance(entry.value, np.ndarray):
             return entry.value
+        if isinstance(entry.value, str) and entry.value.endswith(".npy"):
+            raise entry.error(f'write a file as {{ file = "{entry.value}" }}')
         if not isinstance(entry.value, Mapping):
             return self._varying(entry, start)
         entry.table(_INITIAL, ("file", "mean", "noise", "seed"))

@@ -1,0 +1,106 @@
+import json
+import math
+
+import numpy as np
+import pytest
+
+from bench import run
+from bench.peers import OURS, SOLVERS
+from bench.peers.measure import Case, Point, measure, next_tolerance
+from bench.peers.report import tables
+from gpu_optml import Problem
+
+# Every kind of wall, two fields, and terms in space and time.
+PROBLEM = Problem(
+    {
+        "t_end": 0.1,
+        "grid": {
+            a: {"from": 0, "to": 1, "cells": n} for a, n in zip("xyz", (6, 5, 4), strict=True)
+        },
+        "fields": {
+            name: {
+                "diffusion": diffusion,
+                "reaction": reaction,
+                "initial": "x*y + z",
+                "boundary": {"x": {"value": "y + t"}, "y": "periodic", "z": {"gradient": "x"}},
+            }
+            for name, diffusion, reaction in (("u", 1, "v - u^3"), ("v", 0.1, "sin(y + t) - u*v"))
+        },
+    }
+)
+NEEDS = {
+    "etdrk4": "scipy",
+    "scipy-rk45": "scipy",
+    "scipy-bdf": "scipy",
+    "cvode": "sksundae",
+    "rkc": "extensisq",
+    "diffrax-bosh3": "diffrax",
+    "py-pde-jax": "pde",
+    "torchdiffeq-dopri5": "torchdiffeq",
+}
+
+
+@pytest.mark.parametrize("name", NEEDS)
+def test_a_peer_converges_to_our_answer(name):
+    pytest.importorskip(NEEDS[name])
+    ours = SOLVERS["array"].prepare(PROBLEM, 1e-11)().state
+    np.testing.assert_allclose(SOLVERS[name].prepare(PROBLEM, 1e-10)().state, ours, atol=1e-6)
+
+
+def point(error, seconds, tolerance=1e-8):
+    return Point(tolerance, error, seconds, 1.0, 2**27, 100, "")
+
+
+def case(solver, *points, **rest):
+    return Case("allen-cahn", 128, solver, 1e-8, list(points), **rest)
+
+
+def test_time_at_equal_error_is_interpolated_and_never_extrapolated():
+    assert case(OURS, point(1e-9, 4), point(1e-7, 1)).seconds == pytest.approx(2)
+    assert case(OURS, point(1e-9, 4), point(1e-7, 5)).seconds == 4
+    assert case(OURS, point(1e-6, 1), point(1e-7, 2)).seconds is None
+
+
+@pytest.mark.parametrize(("factor", "order"), [(1, 1), (300, 1), (0.003, 1), (0.2, 2 / 3)])
+def test_the_search_encloses_the_wanted_error(factor, order):
+    points, tolerance = [], 1e-8
+    while tolerance and len(points) < 4:
+        points.append(point(factor * tolerance**order, 1, tolerance))
+        tolerance = next_tolerance(points, 1e-8)
+    assert any(1e-8 / 30 < p.error <= 1e-8 for p in points)
+    assert any(1e-8 < p.error < 30e-8 for p in points)
+
+
+def test_the_table_takes_a_peers_best_setting_and_says_where_it_wins():
+    text = tables(
+        [
+            case(OURS, point(1e-8, 2)),
+            case("diffrax-bosh3", point(1e-8, 9)),
+            case("diffrax-tsit5", point(1e-8, 6)),
+            case("etdrk4", point(1e-8, 1)),
+            case("scipy-bdf", note="cut off at 60 s", exceeds=60),
+        ]
+    )
+    assert "| 2 s | 1 s (0.5×) | 6 s (3×) | > 60 s |" in text
+    assert [line.split()[1] for line in text.splitlines() if "wins on" in line] == ["ETDRK4"]
+
+
+def test_a_solver_that_a_smaller_grid_shows_to_be_too_slow_is_skipped():
+    cases = [case("scipy-rk45", point(1e-8, 10)), Case("allen-cahn", 256, "scipy-rk45", 1e-8)]
+    lines = list(run.run_cases(cases, run.parse_arguments([]), deadline=0))
+    assert lines[-1].endswith("skipped: grid 128 predicts 160 s or more")
+
+
+def test_a_slow_solve_is_cut_off(tmp_path):
+    slow = Case("allen-cahn", 512, "array", 1e-8)
+    assert not list(measure(slow, tmp_path, 1e-8, runs=1, limit=0.1, deadline=math.inf))
+    assert slow.exceeds == 0.1
+
+
+def test_the_command_writes_results_tables_and_a_plot(tmp_path):
+    arguments = "--sections study --grids 12 --solvers etdrk4 --error 1e-6 --runs 2"
+    run.main([*arguments.split(), "--out", str(tmp_path), "--references", str(tmp_path)])
+    (saved,) = json.loads((tmp_path / "results.json").read_text())["cases"]
+    assert min(point["error"] for point in saved["points"]) <= 1e-6
+    assert "ETDRK4" in (tmp_path / "tables.md").read_text(encoding="utf-8")
+    assert (tmp_path / "time-error.png").read_bytes().startswith(b"\x89PNG")
