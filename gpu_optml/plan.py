@@ -26,7 +26,7 @@ class Feedback:
     growth_after_retry: float
 
     def install(self, cursor: Cursor) -> None:
-        cursor.rungs = 0
+        cursor.rungs = cursor.position = 0
         for name, value in vars(self).items():
             setattr(cursor, name, value)
 
@@ -35,21 +35,24 @@ class Feedback:
 class Cycles:
     """Run the lowest `rungs` cycles of a ladder, with steps z / radius.
 
-    `table` is the ladder as `rules` reads it, on the host.
+    `table` is the ladder as `rules` reads it, on the host. Each descent on it starts with two
+    damping steps of z = `damper`.
     """
 
     table: np.ndarray
     rungs: int
     radius: float
+    damper: float
 
     def install(self, cursor: Cursor) -> None:
         cursor.rungs = self.rungs
         cursor.radius = self.radius
+        cursor.damper = self.damper
 
 
 @dataclass(frozen=True)
 class Plan:
-    """Up to `attempts` attempts with one pair and one rule.
+    """`attempts` attempts with one pair and one rule, or up to twice that to finish a cycle.
 
     `advice` is the model's say, a flat float64 torch tensor on the state's device, of at most
     MAX_RUNGS² entries: one factor on the first step of a `Feedback` plan, or the table from
@@ -63,7 +66,7 @@ class Plan:
 
     def install(self, cursor: Cursor) -> None:
         self.rule.install(cursor)
-        cursor.budget = max(1, min(self.attempts, MAX_ATTEMPTS))
+        cursor.budget = max(1, min(self.attempts, MAX_ATTEMPTS // 2))
         cursor.attempts = cursor.trials = 0
         cursor.advised = int(self.advice is not None and isinstance(self.rule, Feedback))
 
@@ -91,8 +94,11 @@ class Sensors(Protocol):
     def first_step(self, error_order: int) -> float:
         """Hairer's estimate of a good first step."""
 
-    def spectral_radius(self, precise: bool = True) -> float:
-        """The Jacobian's spectral radius now; NaN if leaps along the real axis cannot help."""
+    def spectral_radius(self, afresh: bool = True) -> float:
+        """The Jacobian's spectral radius now; NaN if leaps along the real axis cannot help.
+
+        An estimate starts `afresh` from the last attempt's error, or else follows the last one.
+        """
 
     def components(self, count: int) -> Array:
         """A copy of `count` evenly spaced components of the state, on its device."""

@@ -27,7 +27,7 @@ STALLED = 3  # no cycle looks safe
 UNDERFLOW = 4  # the step fell below the spacing of t
 HALTED = 5  # the caller's observer asked to stop
 
-MAX_ATTEMPTS = 1024  # in one plan
+MAX_ATTEMPTS = 2048  # in one plan
 MAX_RUNGS = 48
 MAX_CYCLE_FLOATS = 4096  # length of `cycles`
 
@@ -74,7 +74,8 @@ class Cursor:
     radius: float = 0.0
     wanted: int = 0  # the rung that the advice chose
     rung: int = 0  # the rung in use: lower, if the stop is near
-    position: int = 0
+    position: int = 0  # in the cycle; below 0 for the damping steps before it
+    damper: float = 0.0  # z of those steps
     unit: float = 0.0  # step size per unit of z
     landing: int = 0  # 1 if this cycle ends on the stop
     worst: float = 0.0
@@ -99,7 +100,7 @@ def propose(c: Cursor, cycles: Floats) -> None:
     if c.rungs > 0:
         h = cycle_step(c, cycles)
     h = min(h, c.max_step)
-    if c.t + h >= c.stop:
+    if h >= c.stop - c.t:  # t + h could round up to the stop however often h shrinks
         c.t_next = c.stop
     else:
         c.t_next = c.t + h
@@ -135,7 +136,7 @@ def conclude(
     else:
         c.rejected += 1
     if c.outcome == RUNNING:
-        if c.attempts >= c.budget:
+        if c.attempts >= 2 * c.budget or (c.attempts >= c.budget and c.position == 0):
             c.outcome = SPENT
         elif c.t == c.stop:
             c.outcome = AT_STOP
@@ -160,6 +161,8 @@ def feed_back(c: Cursor, error: float) -> None:
 
 def cycle_step(c: Cursor, cycles: Floats) -> float:
     """The next step of the current cycle, or the first of a new one."""
+    if c.position < 0:
+        return c.damper / c.radius
     if c.position == 0:
         start_cycle(c, cycles)
     row = c.rung * RUNG_COLUMNS
@@ -178,13 +181,17 @@ def start_cycle(c: Cursor, cycles: Floats) -> None:
     scale = remaining / cycles[c.rung * RUNG_COLUMNS + 2]
     c.landing = int(scale <= 1.0)
     c.unit = min(scale, 1.0) / c.radius
-    c.worst = 0.0
+    c.worst = 1e-30
 
 
 def climb(c: Cursor, error: float, cycles: Floats, advice: Floats, trials: Floats) -> None:
     """Go on through the cycle; at its end, or at a rejection, choose the next rung."""
-    c.worst = max(c.worst, error)
     c.position += 1
+    if c.position <= 0:
+        if error > 1.0:
+            c.outcome = STALLED
+        return
+    c.worst = max(c.worst, error)
     if error <= 1.0 and c.position < int(cycles[c.rung * RUNG_COLUMNS + 1]):
         return
     c.position = 0
@@ -207,8 +214,12 @@ def climb(c: Cursor, error: float, cycles: Floats, advice: Floats, trials: Float
     while c.wanted > 0 and c.worst >= advice[c.rung * MAX_RUNGS + c.wanted]:
         c.wanted -= 1
 
+    # What forced the descent may be a mode that the cycles barely damp, such as one off the
+    # real axis. Left alone, it would bar the way back up.
     if c.wanted > 0:
         c.idle = 0
+        if c.wanted < c.rung:
+            c.position = -2
     else:
         c.idle += 1
     if c.idle > 4 or (error > 1.0 and c.rung == 0):

@@ -1,21 +1,29 @@
 """Builds the controller that a run's settings name."""
 
-from ..methods import METHODS, RKF45, TSIT5
-from ..plan import Controller
+from ..methods import BS3, METHODS, RKF45, TSIT5
+from ..plan import Controller, Sensors
 from ..tableau import Tableau
 from .classical import FixedRule, classic_rule, pi_rule
+from .learned import Learned
 from .settings import ControlSettings
 
 
 def make_controller(settings: ControlSettings) -> Controller:
     method = settings.method
     chosen = method if isinstance(method, Tableau) else METHODS.get(method)
+    if settings.controller == "learned":
+        return Learned(chosen or TSIT5, (chosen,) if chosen else (BS3, RKF45), settings)
+    if settings.controller == "pi":
+        return FixedRule(chosen or TSIT5, pi_rule(chosen or TSIT5))
+    tableau = chosen or RKF45
     if settings.controller == "classic":
-        tableau = chosen or RKF45
         return FixedRule(tableau, classic_rule(tableau), first_step=1e-6)
-    tableau = chosen or TSIT5
-    return FixedRule(tableau, pi_rule(tableau))
+    from .shrink import Shrink
+
+    return Shrink(tableau, settings)
 
 
-def warm_up(controller: Controller, sensors: object) -> None:
+def warm_up(controller: Controller, sensors: Sensors) -> None:
     """Do ahead of a run the first-use work that it is sure to need."""
+    if isinstance(controller, Learned):
+        controller.warm_up(sensors, 0.0)

@@ -64,7 +64,8 @@ class FusedEngine(Engine):
 
     def first_step(self, error_order: int) -> float:
         y, own = self.stored()[0], (slice(None), self.grid.slab.own)
-        xp, rhs = array_namespace(y), self.grid.array_rhs(y)
+        with self.compiling():
+            xp, rhs = array_namespace(y), self.grid.array_rhs(y)
 
         def norm(vector: Array) -> float:
             scaled = vector[own] / (self.task.atol + self.task.rtol * xp.abs(y[own]))

@@ -1,0 +1,79 @@
+"""A pair's ladder: stable cycles of steps, each with a deeper leap than the one below."""
+
+import json
+from bisect import bisect_right
+from dataclasses import dataclass
+from functools import cache, cached_property
+from pathlib import Path
+
+import numpy as np
+
+from ..methods import METHODS
+from ..rules import RUNG_COLUMNS
+from ..tableau import Tableau
+
+STORE = Path(__file__).with_name("ladders.json")
+
+
+@dataclass(frozen=True, eq=False)
+class Ladder:
+    """Steps are in units of 1 / spectral radius. Rung 0 is one damping step, with no leap."""
+
+    cycles: list[list[float]]
+    peaks: list[float]  # see noise_peak
+
+    @cached_property
+    def leaps(self) -> list[float]:
+        return [cycle[0] for cycle in self.cycles]
+
+    @cached_property
+    def mean_steps(self) -> list[float]:
+        return [sum(cycle) / len(cycle) for cycle in self.cycles]
+
+    def rungs_within(self, longest: float) -> int:
+        """How many rungs have no step longer than this."""
+        return bisect_right(self.leaps, longest)
+
+    def reach_after(self, rung: int, error: float, tableau: Tableau) -> float:
+        """The mean step that the pair should settle at, having made this error on this rung."""
+        leap = self.leaps[rung] * (0.7 / error) ** (1 / (tableau.error_order + 0.5))
+        limit = tableau.stability_limit
+        if len(self.leaps) == 1 or leap < self.leaps[1]:
+            return min(0.75 * leap, limit)  # PI aims further below the tolerance
+        return self.mean_steps[self.rungs_within(leap) - 1]
+
+    def reach_above_noise(self, noise_floor: float) -> float:
+        """The largest mean step that round-off allows."""
+        return self.mean_steps[max(bisect_right(self.peaks, 10 / noise_floor) - 1, 0)]
+
+    @cached_property
+    def table(self) -> np.ndarray:
+        """The ladder as `rules` reads it."""
+        rows, start = [], RUNG_COLUMNS * len(self.cycles)
+        for cycle in self.cycles:
+            rows.append([start, len(cycle), sum(cycle)])
+            start += len(cycle)
+        return np.concatenate([*rows, *self.cycles])
+
+
+def noise_peak(tableau: Tableau, cycle: np.ndarray) -> float:
+    """The largest error estimate in a repeated cycle, if each step adds unit white noise."""
+    z = -np.outer(cycle, np.linspace(0, 1, 1001)[1:])
+    growth = np.polyval(tableau.stability_polynomial, z) ** 2
+    seen = np.polyval(tableau.error_polynomial, z) ** 2
+    variance, peak = np.ones(z.shape[1]), 0.0
+    for _ in range(4):
+        for step_growth, step_seen in zip(growth, seen, strict=True):
+            peak = max(peak, float(np.mean(step_seen * variance)))
+            variance = step_growth * variance + 1
+    return peak**0.5
+
+
+@cache
+def ladder_for(tableau: Tableau) -> Ladder:
+    """The stored ladder of a built-in pair; any other pair's is designed now."""
+    if METHODS.get(tableau.name) == tableau:
+        return Ladder(**json.loads(STORE.read_text(encoding="utf-8"))[tableau.name])
+    from .ladder_design import design_ladder
+
+    return design_ladder(tableau, longest=48)

@@ -1,0 +1,129 @@
+"""The acceptance models. Nothing here reads a tensor back to the host.
+
+A model scores a row of features; a score above 0 predicts "accepted". It is fitted to labels
+of +1 and -1 through their margins, label · score + offset.
+"""
+
+from collections.abc import Callable
+from typing import Any, Protocol
+
+import numpy as np
+import torch
+from torch import Tensor
+
+#: How hard each loss pushes on a sample with this margin: -d loss / d margin.
+PUSHES: dict[str, Callable[[Tensor], Tensor]] = {
+    "logistic": lambda margin: torch.sigmoid(-margin),
+    "hinge": lambda margin: (margin < 1).to(margin.dtype),
+    "perceptron": lambda margin: (margin <= 0).to(margin.dtype),
+}
+_PASSES = 5
+_CURVATURE = 0.4  # of the logistic loss on a pair of samples that straddle the boundary
+
+
+class Model(Protocol):
+    #: All that the model has learned. Loading a checkpoint writes into these.
+    tensors: dict[str, Tensor]
+
+    def score(self, features: Tensor) -> Tensor: ...
+
+    def fit(self, features: Tensor, labels: Tensor, offsets: Tensor) -> None:
+        """Go on from the current weights. `labels` and `offsets` broadcast to (rows, any)."""
+
+
+class GradientModel:
+    """A linear model with an intercept, on scikit-learn's default learning rates.
+
+    Each of the five passes takes all its samples at once: taken singly, they would cost
+    hundreds of kernel launches for each fit.
+    """
+
+    def __init__(self, loss: str, width: int, device: str) -> None:
+        self._loss = loss
+        self._weights = torch.zeros(width + 1, dtype=torch.float64, device=device)
+        self.tensors = {"weights": self._weights}
+
+    def score(self, features: Tensor) -> Tensor:
+        return features @ self._weights[:-1] + self._weights[-1]
+
+    def fit(self, features: Tensor, labels: Tensor, offsets: Tensor) -> None:
+        signed = labels * torch.nn.functional.pad(features, (0, 1), value=1.0)
+        count, penalty = len(features), 1e-4
+        for done in range(_PASSES):
+            rate, decay = 1.0, 1.0
+            if self._loss != "perceptron":
+                rate = 1 / (penalty * (1000 + done * count))
+                decay = (1 - rate * penalty) ** count
+            push = PUSHES[self._loss](torch.addmv(offsets, signed, self._weights))
+            self._weights.addmv_(signed.T, push, beta=decay, alpha=rate)
+
+
+class NewtonModel:
+    """A linear model that takes one Newton step per fit, and slowly forgets old samples.
+
+    `spread` says how far each weight may be expected to move from 0.
+    """
+
+    def __init__(self, loss: str, spread: Tensor, memory: float) -> None:
+        self._push, self._keep = PUSHES[loss], 1 - 1 / memory
+        self._prior = torch.diag(spread**-2)
+        self._weights, self._precision = torch.zeros_like(spread), self._prior.clone()
+        self.tensors = {"weights": self._weights, "precision": self._precision}
+
+    def score(self, features: Tensor) -> Tensor:
+        return features @ self._weights
+
+    def fit(self, features: Tensor, labels: Tensor, offsets: Tensor) -> None:
+        margins = torch.addcmul(offsets, self.score(features)[:, None], labels)
+        gradient = (self._push(margins) @ labels) @ features
+        self._precision.lerp_(self._prior, 1 - self._keep ** len(features))
+        self._precision.addmm_(features.T, features, alpha=_CURVATURE)
+        self._weights += torch.linalg.solve_ex(self._precision, gradient).result
+
+
+class ModuleModel:
+    """A user's torch module, from (rows, features) to one score a row, under the logistic loss."""
+
+    def __init__(self, module: torch.nn.Module, width: int, device: str) -> None:
+        self._module = module.to(device, torch.float64)
+        self.score(torch.zeros(2, width, dtype=torch.float64, device=device))  # sizes lazy layers
+        self.tensors = self._module.state_dict()
+
+    @torch.no_grad()
+    def score(self, features: Tensor) -> Tensor:
+        return self._module(features).reshape(len(features))
+
+    @torch.enable_grad()
+    def fit(self, features: Tensor, labels: Tensor, offsets: Tensor) -> None:
+        parameters = [p for p in self._module.parameters() if p.requires_grad]
+        for _ in range(_PASSES if parameters else 0):
+            margins = labels * self._module(features).reshape(-1, 1) + offsets
+            loss = torch.nn.functional.softplus(-margins).mean()
+            gradients = torch.autograd.grad(loss, parameters, materialize_grads=True)
+            with torch.no_grad():
+                for parameter, gradient in zip(parameters, gradients, strict=True):
+                    parameter -= 0.02 * gradient.clamp(-1, 1)
+
+
+class ValidationWindow:
+    """Whether each of the last predictions was right. It starts as all wrong."""
+
+    def __init__(self, weights: Tensor) -> None:
+        self._weights, self._total = weights, weights.sum()
+        self.entries = torch.zeros_like(weights)
+
+    def record(self, right: Tensor) -> None:
+        self.entries.copy_(torch.cat((self.entries, right))[-len(self.entries) :])
+
+    def accuracy(self) -> Tensor:
+        return self.entries @ self._weights / self._total
+
+
+def saved(tensors: dict[str, Tensor], prefix: str) -> dict[str, np.ndarray]:
+    """Host copies for a checkpoint. Only this reads back, and only when one is written."""
+    return {prefix + name: tensor.numpy(force=True).copy() for name, tensor in tensors.items()}
+
+
+def restore(tensors: dict[str, Tensor], prefix: str, state: dict[str, Any]) -> None:
+    for name, tensor in tensors.items():
+        tensor.copy_(torch.from_numpy(np.array(state[prefix + name])))
