@@ -169,7 +169,7 @@ class Bench:
                 ]
 
     def torch(self) -> Rows:
-        """torch tensors on the CPU, at rtol = atol = 1e-6"""
+        """torch tensors on the CPU: ours at tolerance 1e-6, dopri5 at that and at equal error"""
         import torch
         from torchdiffeq import odeint
 
@@ -180,7 +180,15 @@ class Bench:
         network = torch.nn.Sequential(
             torch.nn.Linear(8, 32), torch.nn.Tanh(), torch.nn.Linear(32, 8)
         ).double()
-        yield ["Problem", "Ours", "dopri5", "Speed-up", "Error", "dopri5's error"]
+        yield [
+            "Problem",
+            "dopri5's tolerance",
+            "Ours",
+            "dopri5",
+            "Speed-up",
+            "Error",
+            "dopri5's error",
+        ]
         for case in (
             Case("DETEST E2", van_der_pol, torch.tensor([2.0, 0.0]).double(), 20),
             Case("network, 64 × 8", lambda t, y: network(y), torch.randn(64, 8).double(), 20),
@@ -190,10 +198,14 @@ class Bench:
             theirs = partial(odeint, case.fun, case.y0, span, method="dopri5")
             with torch.no_grad():
                 exact = theirs(rtol=1e-11, atol=1e-11)[-1]
-                times, (result, path) = self.race(
-                    partial(case.ours, t_eval=[case.t_end], **MEDIUM), partial(theirs, **MEDIUM)
-                )
-            yield [case.name, *_pair(times), _error(result.y_last, exact), _error(path[-1], exact)]
+                ours = partial(case.ours, t_eval=[case.t_end], **MEDIUM)
+                target = float(abs(ours().y_last - exact).max())
+                # Errors are nearly proportional to the tolerance.
+                matched = 1e-6 * target / float(abs(theirs(**MEDIUM)[-1] - exact).max())
+                for tol in (1e-6, matched):
+                    times, (result, path) = self.race(ours, partial(theirs, rtol=tol, atol=tol))
+                    errors = _error(result.y_last, exact), _error(path[-1], exact)
+                    yield [case.name, f"{tol:.1e}", *_pair(times), *errors]
 
     def features(self) -> Rows:
         """Saved times, dense output and events, at rtol = atol = 1e-6"""

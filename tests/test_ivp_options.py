@@ -68,7 +68,7 @@ def test_the_log_and_the_counts_tell_of_every_attempt(lib):
 
 @on_every_library
 def test_a_users_tableau_runs_with_dense_output(lib):
-    result = solve_ivp(decay, (0, 1), lib([1]), HEUN, t_eval=[0.5], rtol=1e-5)
+    result = solve_ivp(decay, (0, 1), lib([1]), HEUN, t_eval=[0.5], rtol=1e-5, controller="pi")
     assert_close(result.y, [[math.exp(-0.5)]], 1e-5)
     assert result.nfev == 2 + 2 * (result.n_accepted + result.n_rejected)
 

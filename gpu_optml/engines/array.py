@@ -214,9 +214,9 @@ class ArrayEngine(HostLoopEngine):
         return self.slopes[0, :]
 
     def _evaluate(self, t: float, y: Array) -> Array:
-        """`fun` on a flat state, counted, into memory of its own."""
+        """`fun` on a flat state, counted. The next call may overwrite the result."""
         self.cursor.evaluations += 1
-        return reshaped(self.xp.asarray(self._fun(t, reshaped(y, self.shape)), copy=True), y.shape)
+        return reshaped(self._fun(t, reshaped(y, self.shape)), y.shape)
 
     def _norm(self) -> Callable[[Array], float]:
         """The root mean square, in units of the tolerance at the state."""

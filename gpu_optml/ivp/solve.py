@@ -24,6 +24,7 @@ from .result import OdeResult, OdeSolution, time_last
 from .saving import AtTimes, EveryStep, stack
 from .user_code import UserError, as_number, of_state, on_columns, right_hand_side
 
+_SPARSE = 0.02  # of the span
 _LOG_ROW = np.dtype([("t", float), ("h", float), ("error", float), ("accepted", bool)])
 
 
@@ -100,21 +101,34 @@ def solve_ivp(
                 max_steps=limit,
                 bar=bar,
             )
-            attempts = _run(engine, planner, stops, observer, log)
+            attempts = _run(engine, planner, stops, _marks(times, task), observer, log)
         return _result(engine, observer, attempts, sign)
     except UserError as carrier:
         error = carrier.args[0]
     raise error  # out here, so that its context stays as it was
 
 
+def _marks(times: np.ndarray | None, task: Task) -> list[float]:
+    """The saved times that are far enough apart for cycles to end on them at little cost."""
+    if times is None:
+        return []
+    gaps = np.diff(times, prepend=task.t_start)
+    return times[gaps >= _SPARSE * (task.t_end - task.t_start)].tolist()
+
+
 def _run(
-    engine: ArrayEngine, planner: Controller, stops: list[float], observer: Observer, log: bool
+    engine: ArrayEngine,
+    planner: Controller,
+    stops: list[float],
+    marks: list[float],
+    observer: Observer,
+    log: bool,
 ) -> np.ndarray | None:
     """Integrate. Returns the engine's rows for all attempts, if `log` asks for them."""
     rows = [np.empty((0, LOG_COLUMNS))]
     engine.on_step = observer.on_step
     try:
-        for _, plan_log in integrate(engine, planner, stops):
+        for _, plan_log in integrate(engine, planner, stops, marks=marks):
             if log:
                 rows.append(plan_log.attempts)
     except IntegrationError as failure:

@@ -1,0 +1,165 @@
+"""solve_ivp on diffusive problems, where the default controller leaps."""
+
+import math
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import torch
+from ivp_support import PAIRS, Counted, Heat, assert_close, event, on_every_library
+
+from gpu_optml import solve_ivp
+from gpu_optml.arrays import to_host
+from gpu_optml.ivp import interpolant
+
+pytestmark = pytest.mark.filterwarnings("error")
+HEAT, END = Heat(64), 0.2
+START, TIMES = HEAT.exact(0), np.linspace(0, END, 2001)
+# What PI would need with the default pair.
+PI_EVALUATIONS = 6 * END * HEAT.radius / 3.5
+
+
+def solve(y0=START, fun=HEAT, span=(0, END), tolerance=1e-6, **options):
+    result = solve_ivp(fun, span, y0, rtol=tolerance, atol=tolerance, **options)
+    assert result.success, result.message
+    return result
+
+
+def worst_error(values, times, tolerance):
+    """In the norm that the tolerance bounds."""
+    exact = HEAT.exact(times)
+    scaled = (to_host(values) - exact) / (tolerance * (1 + abs(exact)))
+    return np.sqrt(np.mean(abs(scaled) ** 2, axis=0)).max()
+
+
+@on_every_library
+@pytest.mark.parametrize(
+    ("dtype", "tolerance"), [("float64", 1e-6), ("complex128", 1e-6), ("float32", 1e-3)]
+)
+def test_leaps_save_evaluations_and_keep_the_accuracy(lib, dtype, tolerance):
+    result = solve(lib(START, dtype), tolerance=tolerance, t_eval=TIMES[::100])
+    assert result.nfev < PI_EVALUATIONS / 2
+    assert worst_error(result.y, result.t, tolerance) < 3
+
+
+@pytest.mark.parametrize("method", PAIRS)
+@pytest.mark.parametrize("tolerance", [1e-3, 1e-6, 1e-9])
+def test_values_inside_leaps_are_as_accurate_as_the_steps(method, tolerance):
+    result = solve(method=method, tolerance=tolerance, dense_output=True)
+    inside = (result.t[:-1, None] + np.diff(result.t)[:, None] * [0.2, 0.5, 0.7, 0.85]).ravel()
+    at_steps = worst_error(result.y, result.t, tolerance)
+    assert worst_error(result.sol(inside), inside, tolerance) < at_steps + 3
+
+
+def test_side_steps_are_needed_and_counted_and_change_no_step(monkeypatch):
+    options = {"method": "rkf45", "tolerance": 1e-4, "log": True}
+    fun = Counted(HEAT)
+    plain, careful = solve(**options), solve(fun=fun, t_eval=TIMES, **options)
+    assert np.array_equal(plain.log, careful.log)
+    assert plain.nfev < careful.nfev == len(fun.times) < 1.15 * plain.nfev
+    monkeypatch.setattr(interpolant, "_NOISE_LIMIT", math.inf)
+    careless = solve(t_eval=TIMES, **options)
+    assert worst_error(careful.y, TIMES, 1e-4) < 2 < worst_error(careless.y, TIMES, 1e-4)
+
+
+@pytest.mark.parametrize("method", ["auto", "rkf45"])
+def test_an_event_is_located_among_leaps(method):
+    level = HEAT.exact(0.1)[0]
+    result = solve(method=method, events=event(lambda t, u: u[0] - level, terminal=True))
+    assert_close(result.t_events[0], [0.1], 1e-4)
+
+
+def test_a_backward_run_leaps_too():
+    bound = Counted(lambda t, u, sign: HEAT.radius)
+    result = solve(
+        fun=lambda t, u, sign: sign * HEAT(t, u),
+        span=(3, 3 - END),
+        args=(-1,),
+        spectral_radius=bound,
+    )
+    assert result.nfev < PI_EVALUATIONS / 2
+    assert worst_error(result.y, 3 - result.t, 1e-6) < 3
+    assert 3 - END <= min(bound.times) <= max(bound.times) <= 3
+
+
+@pytest.mark.parametrize("factor", [0, 0.3, 0.9, 1, 10])
+def test_a_wrong_bound_costs_work_but_no_accuracy(factor):
+    result = solve(spectral_radius=factor * HEAT.radius)
+    assert result.nfev < PI_EVALUATIONS * (0.5 if factor == 1 else 1.3)
+    assert worst_error(result.y, result.t, 1e-6) < 3
+
+
+def test_steps_obey_stops_and_max_step_among_leaps():
+    stops, longest = np.linspace(0, END, 8), 20 / HEAT.radius
+    result = solve(t_stops=stops, max_step=longest)
+    assert np.isin(stops, result.t).all()
+    assert longest / 3 < np.diff(result.t).max() <= longest * (1 + 1e-12)
+
+
+def test_an_endless_stiff_run_stops_at_its_event():
+    result = solve(span=(0, math.inf), events=event(lambda t, u: t - END, terminal=True))
+    assert result.nfev < PI_EVALUATIONS / 2
+
+
+def test_probes_stay_inside_the_span_and_survive_shared_buffers():
+    buffer = np.empty_like(START)
+
+    def scribbling(t, u):
+        assert 0 <= t <= END
+        buffer[:] = HEAT(t, u)
+        u[:] = np.nan
+        return buffer
+
+    assert np.array_equal(solve(fun=scribbling).y, solve().y)
+
+
+@on_every_library
+def test_probes_and_leaps_do_a_square_root_no_harm(lib):
+    def fun(t, u):
+        return HEAT(t, u) - 0.1 * u * lib.xp.sqrt(u)
+
+    # The last value stays far below atol, where a careless probe would turn it negative.
+    def with_trace(t, y):
+        return lib.xp.concat([fun(t, y[:-1]), -y[-1:] * lib.xp.sqrt(y[-1:])])
+
+    result = solve(lib([*START, 1e-14]), with_trace)
+    assert result.nfev < PI_EVALUATIONS / 2
+
+
+def test_array_tolerances_work_among_leaps():
+    result = solve(tolerance=np.full(HEAT.n, 1e-6))
+    assert np.allclose(result.y_last, HEAT.exact(END), atol=1e-5)
+    assert result.nfev < PI_EVALUATIONS / 2
+
+
+@pytest.mark.parametrize("mode", [torch.enable_grad, torch.no_grad])
+def test_a_users_torch_model_is_trained(mode):
+    model = torch.nn.LazyLinear(1)
+    with torch.random.fork_rng():
+        torch.manual_seed(0)
+        solve(model=model)
+    before = model.weight.detach().clone()
+    with mode():
+        result = solve(torch.asarray(START), model=model)
+    assert not torch.equal(model.weight, before)
+    assert worst_error(result.y, result.t, 1e-6) < 3
+
+
+def test_leaps_work_in_torchs_inference_mode():
+    with torch.inference_mode():
+        assert solve(torch.asarray(START)).nfev < PI_EVALUATIONS / 2
+
+
+def test_a_non_stiff_solve_imports_nothing_heavy():
+    script = """
+import sys, numpy, gpu_optml
+result = gpu_optml.solve_ivp(
+    lambda t, y: y[::-1] * [1, -1], (0, 300), [0, 1], t_eval=[1, 2], dense_output=True, rtol=1e-6
+)
+assert result.n_accepted > 1000
+gpu_optml.solve_ivp(lambda t, y: -y, (0, 1), numpy.ones(10**6))
+heavy = {"torch", "cupy", "numba", "sympy", "scipy", "matplotlib", "xarray", "mpi4py", "tqdm"}
+assert not heavy & set(sys.modules), heavy & set(sys.modules)
+"""
+    subprocess.run([sys.executable, "-c", script], check=True)
