@@ -4,6 +4,7 @@ import json
 import os
 import signal
 import sys
+import time
 from collections.abc import Sequence
 from contextlib import redirect_stdout, suppress
 from types import FrameType
@@ -12,7 +13,7 @@ from typing import Any
 from ..errors import InputError, IntegrationError
 from ..problem.presets import preset_text
 from ..run.api import resume, solve
-from ..run.launcher import launched
+from ..run.launcher import launched, wait_to_speak
 from ..run.options import DEFAULT_PROBLEM
 from ..run.signals import Interrupted, handling_signals
 from .parser import make_parser
@@ -78,8 +79,10 @@ def _run(options: dict[str, Any]) -> dict[str, Any]:
 
 def _stop_at_once(number: int, frame: FrameType | None) -> None:
     """While there is nothing to save. An exception could get lost in an import or a compiler."""
-    if launched()[0] == 0:
-        os.write(2, f"gpu-optml: stopped by {signal.Signals(number).name}\n".encode())
+    rank, size = launched()
+    time.sleep(wait_to_speak(rank, size))
+    who = f"rank {rank} " if rank else ""
+    os.write(2, f"gpu-optml: {who}stopped by {signal.Signals(number).name}\n".encode())
     os._exit(SIGNALLED + number)
 
 
@@ -92,3 +95,5 @@ def _say(text: str) -> None:
 def _complain(text: str) -> None:
     if launched()[0] == 0:
         print(f"gpu-optml: {text}", file=sys.stderr, flush=True)
+    else:
+        time.sleep(0.5)  # a launcher may kill rank 0 as soon as another has failed

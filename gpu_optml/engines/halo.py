@@ -2,8 +2,8 @@
 
 import ctypes
 import os
-from collections.abc import Iterator, Sequence
-from itertools import count, groupby
+from collections.abc import Sequence
+from itertools import count
 
 import numpy as np
 from array_api_compat import array_namespace
@@ -11,27 +11,13 @@ from mpi4py import MPI
 
 from ..arrays import Array, to_host
 from ..problem.description import Slab
+from .halo_routes import routes
 
 
-def routes(slabs: Sequence[Slab], depth: int) -> Iterator[tuple[int, slice, int, slice]]:
-    """Every message of an exchange: the sender and its stored rows, the receiver and its.
-
-    A slab may be thinner than the halo, which then comes from several ranks.
-    """
-    owners = np.repeat(np.arange(len(slabs)), [slab.stop - slab.start for slab in slabs])
-    cells = len(owners)
-    for receiver, slab in enumerate(slabs):
-        for side in (range(slab.start - depth, slab.start), range(slab.stop, slab.stop + depth)):
-            for sender, run in groupby(side, lambda row: int(owners[row % cells])):
-                rows = list(run)
-                source = slabs[sender].halo + rows[0] % cells - slabs[sender].start
-                target = slab.halo + rows[0] - slab.start
-                yield (
-                    sender,
-                    slice(source, source + len(rows)),
-                    receiver,
-                    slice(target, target + len(rows)),
-                )
+def wait_for(requests: Sequence[MPI.Request]) -> None:
+    """Offers the core while it waits: MPI's own spinning starves a rank that has to share one."""
+    while not MPI.Request.Testall(requests):
+        os.sched_yield()
 
 
 def mpi_takes_device_memory() -> bool:
@@ -77,7 +63,7 @@ class HaloExchange:
         if self._direct:
             arrays[0].device.synchronize()  # MPI knows nothing of CUDA's streams
         MPI.Prequest.Startall(self._requests)
-        MPI.Request.Waitall(self._requests)
+        wait_for(self._requests)
         for rows, parcel in self._incoming:
             arrived = self._xp.asarray(parcel) if self._staged else parcel
             for i, array in enumerate(arrays):

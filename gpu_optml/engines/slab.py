@@ -16,7 +16,7 @@ from ..problem.description import Slab
 from ..tableau import Tableau
 from .base import spread_indices
 from .fused import FusedEngine
-from .halo import HaloExchange
+from .halo import HaloExchange, wait_for
 from .host_loop import HostLoopEngine
 
 
@@ -81,7 +81,7 @@ class SlabEngine(HostLoopEngine):
         state, slab = self.state, self._local.grid.slab
         xp, shape = array_namespace(state), self._local.grid.description.shape
         flat = spread_indices(self._local.size, np.arange(count))
-        field, row, *others = np.unravel_index(flat, shape)
+        field, row, *others = np.array(np.unravel_index(flat, shape))
         mine = (slab.start <= row) & (row < slab.stop)
         index = tuple(xp.asarray(i[mine]) for i in (field, row - slab.start, *others))
         values = np.zeros(count, state.dtype)
@@ -104,7 +104,7 @@ class SlabEngine(HostLoopEngine):
     def _total(self, local: float, step: float = 0.0) -> float:
         """The sum in rank order, which MPI's own reductions do not promise."""
         self._mine[:] = local, step
-        self._comm.Allgather(self._mine, self._all)
+        wait_for([self._comm.Iallgather(self._mine, self._all)])
         parts, steps = self._all.T.tolist()
         if min(steps) != max(steps):
             raise IntegrationError(

@@ -2,9 +2,10 @@
 
 import glob
 import os
+import shutil
 import tempfile
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from ..errors import InputError
@@ -69,6 +70,8 @@ def replacing(path: Path) -> Iterator[Path]:
 def rename(finished: Path, path: Path) -> None:
     """Durably: after a power cut too, `path` is the old file or the whole new one."""
     _flush(finished)
+    with suppress(OSError):  # there is no old file, or the file system has no modes
+        shutil.copymode(path, finished)
     finished.replace(path)
     _flush(path.parent)
 

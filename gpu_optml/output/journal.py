@@ -33,25 +33,12 @@ class SnapshotJournal(PartialFile):
         self.extend(self._record(t, blocks))
 
     def publish(self, settings: dict[str, Any]) -> None:
-        import h5netcdf
+        from .netcdf import new_netcdf
 
-        layout = self._layout
-        # Through a Python file, HDF5 reports a full disk as the OSError that it is.
         with (
             replacing(self.target) as draft,
-            draft.open("w+b") as raw,
-            h5netcdf.File(raw, "w") as file,
+            new_netcdf(draft, self._layout, self.count, settings) as (times, *fields),
         ):
-            file.attrs.update(settings)
-            file.dimensions = dict(
-                zip(layout.dimensions, (self.count, *layout.shape[1:]), strict=True)
-            )
-            for name, centres in layout.coordinates.items():
-                file.create_variable(name, (name,), data=centres)
-            times = file.create_variable(layout.time, (layout.time,), np.float64)
-            fields = [
-                file.create_variable(n, layout.dimensions, layout.dtype) for n in layout.fields
-            ]
             self._copy(times, fields)
         self.close()
         self.path.unlink()

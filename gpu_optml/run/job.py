@@ -21,6 +21,7 @@ from .team import Team
 _RTOL_FLOORS = {"float64": 1e-15, "float32": 1e-6}
 #: What a resumed run may change. None of it alters the steps, beyond rounding.
 _MOVABLE = {"backend", "engine", "threads", "checkpoint_every", "log", "progress", *FILES}
+_IN_MEMORY = {"file": "/an array in memory.npy"}
 
 
 @dataclass(frozen=True)
@@ -35,7 +36,7 @@ class Job:
     @property
     def table(self) -> dict[str, Any]:
         """The problem as JSON values, with a stand-in for an initial state held in memory."""
-        return json.loads(json.dumps(self.problem.table, default=lambda _: {"file": "array.npy"}))
+        return json.loads(json.dumps(self.problem.table, default=lambda _: _IN_MEMORY))
 
     def record(self) -> dict[str, Any]:
         """What a checkpoint needs to make this job again."""
@@ -56,21 +57,19 @@ def method_record(method: str | Tableau) -> Any:
 def new_job(source: Any, keywords: Mapping[str, Any]) -> Job:
     options = Options.from_keywords({k: v for k, v in keywords.items() if k not in OVERRIDES})
     overrides = {k: v for k, v in keywords.items() if k in OVERRIDES and v is not None}
-    inputs = []
     if isinstance(source, Problem):
         problem = source
     elif isinstance(source, Mapping):
         problem = Problem(source)
     elif isinstance(source, str | os.PathLike):
         problem = Problem.load(source)
-        inputs.append(Path(source))
     else:
         raise InputError(f"a problem is a preset's name, a path or a mapping, not {source!r}")
-    inputs += [f.initial for f in problem.description.fields if isinstance(f.initial, Path)]
+    inputs = [Path(problem.source), *(field.initial for field in problem.description.fields)]
     overrides = _raised_tolerances(problem, overrides, options.dtype) | overrides
     changed = problem.replace(**overrides) if overrides else problem
     _check_tolerances(changed, options.dtype)
-    return Job(problem.name, changed, options, tuple(inputs))
+    return Job(problem.name, changed, options, tuple(x for x in inputs if isinstance(x, Path)))
 
 
 def _raised_tolerances(problem: Problem, given: dict[str, Any], dtype: str) -> dict[str, float]:
@@ -122,4 +121,5 @@ def resumed_job(path: Any, source: Any, keywords: Mapping[str, Any], team: Team)
             f"{saved.path}: a resumed run cannot add or change {', '.join(changes)}; "
             "leave that out, or start a new run"
         )
-    return Job(record["name"], job.problem, new, job.inputs, saved)
+    inputs = job.inputs if new.checkpoint == saved.path else (*job.inputs, saved.path)
+    return Job(record["name"], job.problem, new, inputs, saved)

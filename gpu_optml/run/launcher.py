@@ -12,3 +12,8 @@ def launched() -> tuple[int, int]:
         if size in os.environ:
             return int(os.environ.get(rank, 0)), int(os.environ[size])
     return 0, 1
+
+
+def wait_to_speak(rank: int, size: int) -> float:
+    """Seconds. Where several ranks fail alike, the lowest speaks, and ends the others first."""
+    return 3 * (rank / size) ** 0.5

@@ -10,6 +10,7 @@ from mpi4py import MPI
 
 from ..arrays import Array
 from ..errors import InputError, IntegrationError
+from .launcher import wait_to_speak
 from .signals import Interrupted
 from .team import Blocks, Team, host_blocks
 
@@ -79,8 +80,7 @@ class MpiTeam(Team):
                 self.comm.send(None, 0, _BLOCK_TAG)
 
     def _abort(self, error: BaseException) -> None:
-        # Where several ranks fail alike, the lowest speaks first and the others never do.
-        time.sleep(3 * (self.rank / self.size) ** 0.5)
+        time.sleep(wait_to_speak(self.rank, self.size))
         cause = f"{type(error).__name__}: {error}"
         print(f"gpu-optml: rank {self.rank} failed: {cause}", file=sys.stderr, flush=True)
         time.sleep(0.1)  # for the launcher to pass the message on
