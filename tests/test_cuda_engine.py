@@ -1,5 +1,7 @@
 """The CUDA engine against the array engine: on the emulator, and with `-m gpu` on a card."""
 
+import tracemalloc
+
 import numpy as np
 import pytest
 import torch
@@ -213,3 +215,16 @@ def test_tiles_are_chosen_where_they_save_traffic_or_launches():
 def test_a_tile_that_cannot_fit_is_refused(card):
     with pytest.raises(InputError, match="no 'tiled' kernel"):
         CudaEngine(*prepare(tangle(4, 4, 4)), "tiled").use(RKF45)
+
+
+def test_stepping_holds_at_most_ten_copies_of_the_state(card):
+    problem = Problem.load("travelling-front").replace(grid=48)
+    grid, y0, task = prepare(problem)
+    CudaEngine(grid, y0, task, "staged").use(DP5)  # so that compiling is not measured
+    tracemalloc.start()
+    engine = CudaEngine(grid, y0, task, "staged")
+    engine.use(DP5)
+    engine.spectral_radius()
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert 8 * y0.nbytes < peak < 10.5 * y0.nbytes  # the rest is the log, and source text

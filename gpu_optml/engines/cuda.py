@@ -4,6 +4,8 @@ All work goes to CuPy's current stream, which by default is torch's too.
 """
 
 import math
+from collections.abc import Callable
+from time import perf_counter
 from typing import Any
 
 import numpy as np
@@ -65,6 +67,7 @@ class CudaEngine(FusedEngine):
         self._compiled: dict[Tableau, tuple[Layout, list[Any]]] = {}
         self._launcher: _Launcher
         self._pace = 0.0  # time gained per attempt in the last replay
+        self._sensed: set[str] = set()
 
     def stored(self) -> list[Array]:
         current = int(self._record["current"][0])
@@ -78,6 +81,7 @@ class CudaEngine(FusedEngine):
             with self.compiling():
                 self._compiled[tableau] = self._compile(tableau)
         self.close()
+        self._cupy.get_default_memory_pool().free_all_blocks()  # most are of the wrong size now
         self._launcher = self._prepare(tableau, *self._compiled[tableau])
         self._tableau = tableau
         if tableau.fsal:
@@ -123,12 +127,30 @@ class CudaEngine(FusedEngine):
     def log(self) -> Log:
         return Log(self._log[: self.cursor.attempts], self._trials[: self.cursor.trials])
 
+    def first_step(self, error_order: int) -> float:
+        return self._sense(super().first_step, error_order)
+
+    def spectral_radius(self, afresh: bool = True) -> float:
+        return self._sense(super().spectral_radius, afresh)
+
+    def components(self, count: int) -> Array:
+        return self._sense(super().components, count)
+
     def close(self) -> None:
         """Give up the graphs, and the arrays that only the pair in use needs."""
         if self._tableau is not None:
             del self._launcher
             self._tableau = None
         self._slopes = self._cupy.zeros(1, self._dtype)
+
+    def _sense(self, sensor: Callable[[Any], Any], argument: Any) -> Any:
+        """CuPy compiles an array operation on first use, so a sensor's first call is set-up."""
+        before, start = self.compile_seconds, perf_counter()
+        value = sensor(argument)
+        if sensor.__name__ not in self._sensed:
+            self._sensed.add(sensor.__name__)
+            self.compile_seconds = before + perf_counter() - start
+        return value
 
     def _attempts_ahead(self) -> int:
         """A little more than it should take to reach the stop, within the plan's budget."""

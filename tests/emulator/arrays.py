@@ -96,7 +96,7 @@ def _computing(name):
 
 _BINARY = "add sub mul truediv floordiv mod pow matmul and or xor"
 _SPECIAL = "getitem setitem neg pos abs invert lt le gt ge eq ne"
-_METHODS = "all any astype copy fill max mean min ravel reshape squeeze sum transpose view"
+_METHODS = "all any astype conj copy dot fill max mean min ravel reshape sum transpose view"
 _PROPERTIES = "T dtype flags imag itemsize nbytes ndim real shape size strides"
 for _name in (*_SPECIAL.split(), *(side + op for op in _BINARY.split() for side in ("", "r", "i"))):
     setattr(ndarray, f"__{_name}__", _computing(f"__{_name}__"))

@@ -1,6 +1,7 @@
 """Puts the emulator's parts together under CuPy's names."""
 
 import functools
+import re
 import sys
 from contextlib import contextmanager
 from importlib.machinery import ModuleSpec
@@ -50,6 +51,10 @@ def get_default_memory_pool():
     return MemoryPool()
 
 
+def set_allocator(allocator=None):
+    pass
+
+
 def is_available():
     return card.present
 
@@ -66,7 +71,7 @@ OWN = {
         get_default_memory_pool,
     ),
     "cupy.cuda": _named(
-        driver.Device, driver.Graph, driver.Stream, get_current_stream, is_available
+        driver.Device, driver.Graph, driver.Stream, get_current_stream, is_available, set_allocator
     ),
     "cupy.cuda.device": _named(driver.Device),
     "cupy.cuda.memory": _named(MemoryPool, OutOfMemoryError),
@@ -93,7 +98,7 @@ def _modules():
 
 def _take_cupy_modules():
     """Remove whichever CuPy is imported, and all that array-api-compat remembers of it."""
-    names = [name for name in sys.modules if "cupy" in name.split(".")[:2]]
+    names = [name for name in sys.modules if re.match(r"(array_api_compat\.)?cupy", name)]
     vars(sys.modules["array_api_compat"]).pop("cupy", None)
     _helpers._issubclass_fast.cache_clear()
     _helpers._cls_to_namespace.cache_clear()
