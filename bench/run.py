@@ -42,7 +42,7 @@ _QUICK = {
     "runs": 2,
     "limit": 8,
     "budget": 285,
-    "solvers": [name for name in SOLVERS if name not in ("py-pde-jax", "torchdiffeq-dopri5")],
+    "solvers": [name for name in SOLVERS if name != "py-pde-jax"],
 }
 
 
@@ -77,7 +77,7 @@ def choose_cases(options: argparse.Namespace) -> list[Case]:
     sections = {
         "study": (study, PEERS),
         "others": (others, PEERS),
-        "gains": ([study[0], *others], ["pi", "array"]),
+        "gains": ([*study[:2], *others], ["pi", "array"]),
         "presets": (sizes.items(), [name for name in PEERS if name.startswith("py-pde")]),
     }
     chosen: dict[tuple[str, int], set[str]] = {}
@@ -102,6 +102,15 @@ def predicted_seconds(case: Case, smaller: Case) -> float:
     return seconds * (case.grid / smaller.grid) ** (2 + SOLVERS[case.solver].growth)
 
 
+def rival_seconds(case: Case, done: list[Case]) -> float:
+    """The best time so far of the same library on the same problem."""
+
+    def key(case: Case) -> tuple[str, int, str]:
+        return case.problem, case.grid, SOLVERS[case.solver].family
+
+    return min((c.seconds for c in done if c.seconds and key(c) == key(case)), default=math.inf)
+
+
 def run_cases(cases: list[Case], options: argparse.Namespace, deadline: float) -> Iterator[str]:
     """Fill in the cases, with a line of progress after each change."""
     for index, case in enumerate(cases):
@@ -115,13 +124,14 @@ def run_cases(cases: list[Case], options: argparse.Namespace, deadline: float) -
         ]
         smaller = max(earlier, key=lambda other: other.grid, default=None)
         predicted = predicted_seconds(case, smaller) if smaller else 0
-        if predicted > options.limit and case.solver != OURS:
+        if smaller and predicted > options.limit and case.solver != OURS:
             case.note = f"skipped: grid {smaller.grid} predicts {predicted:.0f} s or more"
         elif perf_counter() >= deadline:
             case.note = "out of time"
         elif reference := reference_file(case.problem, case.grid, options.references, deadline):
             first = smaller.best.tolerance if smaller and smaller.best else case.target
-            for point in measure(case, reference, first, options.runs, options.limit, deadline):
+            limits = options.runs, options.limit, deadline, rival_seconds(case, cases[:index])
+            for point in measure(case, reference, first, *limits):
                 yield (
                     f"{name}: tolerance {point.tolerance:g}, error {point.error:.1e}, "
                     f"{point.seconds:.3g} s"

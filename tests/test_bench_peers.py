@@ -30,7 +30,6 @@ PROBLEM = Problem(
 )
 NEEDS = {
     "etdrk4": "scipy",
-    "scipy-rk45": "scipy",
     "scipy-bdf": "scipy",
     "cvode": "sksundae",
     "rkc": "extensisq",
@@ -92,7 +91,7 @@ def test_a_solver_that_a_smaller_grid_shows_to_be_too_slow_is_skipped():
 
 
 def test_a_slow_solve_is_cut_off(tmp_path):
-    slow = Case("allen-cahn", 512, "array", 1e-8)
+    slow = Case("allen-cahn", 512, "scipy-rk45", 1e-8)
     assert not list(measure(slow, tmp_path, 1e-8, runs=1, limit=0.1, deadline=math.inf))
     assert slow.exceeds == 0.1
 

@@ -21,6 +21,7 @@ from . import SOLVERS
 REFERENCE_TOLERANCE = 1e-12
 _TOLERANCES = (1e-13, 1e-2)
 _SETUP_LIMIT = 120.0
+_OUR_SETUP = 30.0  # our runs import and compile within the call that solves
 _REPEAT_BELOW = 0.5  # seconds; a shorter solve is timed three times, and the best counts
 _PROCESSES = multiprocessing.get_context("spawn")
 
@@ -89,12 +90,22 @@ def next_tolerance(points: list[Point], target: float) -> float | None:
 
 
 def measure(
-    case: Case, reference: Path, tolerance: float, runs: int, limit: float, deadline: float
+    case: Case,
+    reference: Path,
+    tolerance: float,
+    runs: int,
+    limit: float,
+    deadline: float,
+    rival: float = math.inf,
 ) -> Iterator[Point]:
     """Add up to `runs` points to `case`, starting at `tolerance`, and yield each.
 
-    A solve is cut off after `limit` seconds, and all work when `perf_counter` is `deadline`.
+    A solver that has not reached the target by then gets two more tries.
+    A solve is cut off after `limit` seconds, or at twice the time of a `rival` setting of the
+    same library; and all work when `perf_counter` is `deadline`.
     """
+    cutoff = min(limit, round(2 * rival + 1, 1))
+    allowance = _OUR_SETUP * (SOLVERS[case.solver].module == "ours")
 
     def receive(patience: float) -> Any:
         if not pipe.poll(max(0, min(patience, deadline - perf_counter()))):
@@ -104,19 +115,19 @@ def measure(
             raise RuntimeError(message)
         return message
 
-    with _process(_serve, case, reference) as pipe:
+    with _process(_serve, case, reference, perf_counter()) as pipe:
         wanted: float | None = tolerance
-        while wanted is not None and len(case.points) < runs:
+        while wanted is not None and len(case.points) < (runs if case.best else runs + 2):
             solving = False
             try:
                 pipe.send(wanted)
                 solving = receive(_SETUP_LIMIT)
-                case.points.append(receive(limit))
+                case.points.append(receive(cutoff + allowance + 2 * _REPEAT_BELOW))
             except TimeoutError:
                 if perf_counter() >= deadline:
                     case.note = "out of time"
                 elif solving:
-                    case.note, case.exceeds = f"cut off at {limit:g} s", limit
+                    case.note, case.exceeds = f"cut off at {cutoff:g} s", cutoff
                 else:
                     case.note = f"set-up cut off at {_SETUP_LIMIT:g} s"
                 return
@@ -176,9 +187,8 @@ def _write_reference(pipe: Connection, problem: str, grid: int, path: Path) -> N
     pipe.send(True)
 
 
-def _serve(pipe: Connection, case: Case, reference: Path) -> None:
+def _serve(pipe: Connection, case: Case, reference: Path, start: float) -> None:
     """For each tolerance: True when set-up is over, then a Point; or the text of an error."""
-    start = perf_counter()
     try:
         problem = _load(case.problem, case.grid)
         while True:

@@ -140,7 +140,8 @@ def _details(cases: list[Case]) -> str:
     notes = (
         "Each row is the fastest run that reached the error. Set-up (imports and compilation, "
         "with whatever the kernel cache held) and the whole process's peak memory are those of "
-        "the first run in a fresh process."
+        "the first run in a fresh process. Both include reading the problem with SymPy, for the "
+        "peers too."
     )
     return f"{_table(head.split(';'), lines)}\n\n{notes}"
 
