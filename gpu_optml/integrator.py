@@ -1,7 +1,8 @@
 """The one loop: a controller plans, an engine steps, the controller learns."""
 
 import math
-from collections.abc import Callable, Iterable, Iterator
+from bisect import bisect_right
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from .engines.base import Engine
 from .errors import IntegrationError
@@ -14,24 +15,30 @@ def integrate(
     controller: Controller,
     stops: Iterable[float] = (),
     on_stop: Callable[[], None] = lambda: None,
+    marks: Sequence[float] = (),
 ) -> Iterator[tuple[Plan, Log]]:
     """Advance `engine` to its end time, yielding after each plan.
 
     Steps land exactly on each of the increasing `stops` and on the end time, and `on_stop` is
-    called there. At a yield, the engine's state and cursor and the controller's `state_dict`
+    called there. Cycles also end on the increasing `marks`, as their ends are free of the noise
+    that leaps amplify; other plans step across them.
+
+    At a yield, the engine's state and cursor and the controller's `state_dict`
     are all that it takes to resume the run.
     """
     cursor, t_end = engine.cursor, engine.t_end
     ahead = (stop for stop in stops if cursor.t < stop < t_end)
-    cursor.stop = next(ahead, t_end)
+    stop = next(ahead, t_end)
     while cursor.t < t_end:
         plan = controller.plan(cursor, engine)
         engine.load(plan)
         while True:
+            mark = bisect_right(marks, cursor.t) if cursor.rungs else len(marks)
+            cursor.stop = min(stop, marks[mark]) if mark < len(marks) else stop
             engine.run()
-            if cursor.t == cursor.stop:
+            if cursor.t == stop:
                 on_stop()
-                cursor.stop = next(ahead, t_end)
+                stop = next(ahead, t_end)
             if cursor.outcome != AT_STOP or cursor.t == t_end:
                 break
         log = engine.log()

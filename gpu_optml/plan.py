@@ -95,8 +95,9 @@ class Sensors(Protocol):
         """Hairer's estimate of a good first step."""
 
     def spectral_radius(self, afresh: bool = True) -> float:
-        """The Jacobian's spectral radius now; NaN if leaps along the real axis cannot help.
+        """The Jacobian's spectral radius now, or NaN if there is none to be had.
 
+        It is negated if the dominant eigenvalue is known to lie off the negative real axis.
         An estimate starts `afresh` from the last attempt's error, or else follows the last one.
         """
 

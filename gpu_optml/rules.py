@@ -28,7 +28,7 @@ UNDERFLOW = 4  # the step fell below the spacing of t
 HALTED = 5  # the caller's observer asked to stop
 
 MAX_ATTEMPTS = 2048  # in one plan
-MAX_RUNGS = 48
+MAX_RUNGS = 44
 MAX_CYCLE_FLOATS = 4096  # length of `cycles`
 
 # `log` has a row per attempt: start time, step, error, and 1 if accepted.

@@ -19,8 +19,8 @@ from torch import Tensor
 from ..arrays import Array
 from ..rules import MAX_RUNGS
 from ..tableau import Tableau
-from .ladder import ladder_for
-from .models import Model, ModuleModel, NewtonModel, ValidationWindow, restore, saved
+from .ladder import ROUND_OFF_SHARE, ladder_for, truncation_aim
+from .models import Model, ModuleModel, OnlineModel, ValidationWindow, restore, saved
 from .settings import ControlSettings
 
 _SHARPNESS = 4.0  # score per unit of log error
@@ -39,19 +39,31 @@ class Prior:
     gloom: float = 1.0  # 1 expects the worse of truncation error and noise, 0 the better
 
 
+_PRIOR = Prior()
+
+
 class Advisor:
     """The model for one pair's ladder. All its tensors are on `device`."""
 
-    prior = Prior()
-
-    def __init__(self, tableau: Tableau, settings: ControlSettings, device: str) -> None:
+    def __init__(
+        self,
+        tableau: Tableau,
+        settings: ControlSettings,
+        device: str,
+        noise_floor: float,
+        prior: Prior = _PRIOR,
+    ) -> None:
         def tensor(values: Array) -> Tensor:
-            return torch.tensor(np.asarray(values, float), device=device)
+            return torch.from_numpy(np.array(values, float)).to(device)
 
-        features, expected = _moves(tableau, self.prior)
+        features, expected = _moves(tableau, prior)
         self._features = tensor(features)
+        self._from_bottom = tensor(features[:MAX_RUNGS])
+        self._descents = tensor(features[:, 3].reshape(MAX_RUNGS, MAX_RUNGS))
         self._expected = tensor(expected)
-        self._untrained = tensor(-expected - self.prior.margin)
+        self._untrained = tensor(
+            np.tile(_aims(tableau, noise_floor), MAX_RUNGS) - expected - prior.margin
+        )
         self._move = tensor([MAX_RUNGS, 0, 1, 0])  # from a row of trials to its move's number
         self._labels = tensor([1, -1])
         self._straddle = tensor(_SHARPNESS * _STRADDLE)
@@ -61,7 +73,7 @@ class Advisor:
         self._model: Model
         if isinstance(settings.model, str):
             spread = _SHARPNESS * tensor(_SPREADS)
-            self._model = NewtonModel(settings.model, spread, memory=2 * settings.samples)
+            self._model = OnlineModel(settings.model, spread, memory=2 * settings.samples)
         else:
             self._model = ModuleModel(settings.model, len(_SPREADS), device)
         self._tensors = {**self._model.tensors, "window": self._window.entries}
@@ -83,8 +95,7 @@ class Advisor:
 
     def advice(self) -> Tensor:
         """For each move, the largest error from which it should pass; all 0 if not trusted."""
-        score = self._model.score(self._features)
-        limits = torch.add(self._untrained, score, alpha=1 / _SHARPNESS).exp_()
+        limits = torch.add(self._untrained, self._scores(), alpha=1 / _SHARPNESS).exp_()
         return limits.mul_(self.accuracy > self._threshold)
 
     def state_dict(self, prefix: str) -> dict[str, np.ndarray]:
@@ -92,6 +103,14 @@ class Advisor:
 
     def load_state_dict(self, prefix: str, state: dict[str, Any]) -> None:
         restore(self._tensors, prefix, state)
+
+    def _scores(self) -> Tensor:
+        if not isinstance(self._model, OnlineModel):
+            return self._model.score(self._features)
+        # All features but a descent's add up along the ladder, so the moves from rung 0 tell all.
+        weights, from_bottom = self._model.weights, self._model.score(self._from_bottom)
+        scores = from_bottom - (from_bottom - weights[0]).unsqueeze(1)
+        return scores.addcmul_(self._descents, weights[3]).ravel()
 
     def _fit(self, moves: Tensor, change: Tensor) -> None:
         surprise = change.sub_(self._expected.index_select(0, moves))
@@ -101,17 +120,27 @@ class Advisor:
 
 def rehearse(tableau: Tableau, device: str) -> None:
     """Run each torch operation once, since a first call loads libraries and kernels."""
-    advisor = Advisor(tableau, ControlSettings(), device)
+    advisor = Advisor(tableau, ControlSettings(), device, noise_floor=1.0)
     advisor.pardon()
     for rows in (1, 20):
         advisor.train(torch.ones(rows, 4, dtype=torch.float64, device=device))
     advisor.advice()
 
 
+def _padded_rungs(tableau: Tableau) -> np.ndarray:
+    return np.minimum(np.arange(MAX_RUNGS), len(ladder_for(tableau).leaps) - 1)
+
+
+def _aims(tableau: Tableau, noise_floor: float) -> np.ndarray:
+    """The log error to aim for on each rung. Round-off is damped, so it may take the rest."""
+    round_off = ROUND_OFF_SHARE * noise_floor * np.array(ladder_for(tableau).peaks)
+    return np.log(np.minimum(truncation_aim(tableau) + round_off, 1.0))[_padded_rungs(tableau)]
+
+
 def _moves(tableau: Tableau, prior: Prior) -> tuple[np.ndarray, np.ndarray]:
     """For each move, in the order of `advice`: its features and its expected log factor."""
     ladder = ladder_for(tableau)
-    rung = np.minimum(np.arange(MAX_RUNGS), len(ladder.leaps) - 1)
+    rung = _padded_rungs(tableau)
 
     def rise(level: np.ndarray) -> np.ndarray:
         return (level[None, :] - level[:, None]).reshape(MAX_RUNGS**2, *level.shape[1:])

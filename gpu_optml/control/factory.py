@@ -26,4 +26,4 @@ def make_controller(settings: ControlSettings) -> Controller:
 def warm_up(controller: Controller, sensors: Sensors) -> None:
     """Do ahead of a run the first-use work that it is sure to need."""
     if isinstance(controller, Learned):
-        controller.warm_up(sensors, 0.0)
+        controller.warm_up(sensors)

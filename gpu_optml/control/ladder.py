@@ -13,6 +13,8 @@ from ..rules import RUNG_COLUMNS
 from ..tableau import Tableau
 
 STORE = Path(__file__).with_name("ladders.json")
+#: The white noise that a step adds, as a share of the dtype's epsilon times the state.
+ROUND_OFF_SHARE = 0.1
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,7 +38,9 @@ class Ladder:
 
     def reach_after(self, rung: int, error: float, tableau: Tableau) -> float:
         """The mean step that the pair should settle at, having made this error on this rung."""
-        leap = self.leaps[rung] * (0.7 / error) ** (1 / (tableau.error_order + 0.5))
+        leap = self.leaps[rung] * (0.7 * truncation_aim(tableau) / error) ** (
+            1 / (tableau.error_order + 0.5)
+        )
         limit = tableau.stability_limit
         if len(self.leaps) == 1 or leap < self.leaps[1]:
             return min(0.75 * leap, limit)  # PI aims further below the tolerance
@@ -44,7 +48,9 @@ class Ladder:
 
     def reach_above_noise(self, noise_floor: float) -> float:
         """The largest mean step that round-off allows."""
-        return self.mean_steps[max(bisect_right(self.peaks, 10 / noise_floor) - 1, 0)]
+        return self.mean_steps[
+            max(bisect_right(self.peaks, 1 / (ROUND_OFF_SHARE * noise_floor)) - 1, 0)
+        ]
 
     @cached_property
     def table(self) -> np.ndarray:
@@ -54,6 +60,15 @@ class Ladder:
             rows.append([start, len(cycle), sum(cycle)])
             start += len(cycle)
         return np.concatenate([*rows, *self.cycles])
+
+
+def truncation_aim(tableau: Tableau) -> float:
+    """The share of the tolerance that a leap's truncation error may take.
+
+    A pair of low order takes many steps whose true error is close to its estimate, and those
+    errors add up.
+    """
+    return 0.45 ** max(5 - tableau.order, 0)
 
 
 def noise_peak(tableau: Tableau, cycle: np.ndarray) -> float:

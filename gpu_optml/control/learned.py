@@ -19,18 +19,20 @@ if TYPE_CHECKING:
 _SHORT_PLAN = 16
 _TRIAL_PLAN = 4
 _LEAST_PAUSE = 8
-_WORTH_LEAPING = 100  # steps still to go; fewer could not repay loading torch
+_WORTH_PROBING = 50  # steps still to go
+_WORTH_LEAPING = 100  # fewer could not repay loading torch
+_SMOOTH = -1  # the smooth pair's number; the leapers' count from 0
 
 
 @dataclass
 class _Progress:
     leaping: bool = False
-    pair: int = -1  # the one in use, among the leapers; -1 for the smooth pair
+    pair: int = _SMOOTH
     plan_start: float = 0.0
     mean_step: float = 0.0  # of the last plan
-    stiff_at: int = 0  # the attempt at which stability last limited the step
-    pi_reach: float = 0.0  # h · radius per evaluation, when PI last ran
-    evaluations_saved: float = 0.0  # since then
+    stiff_at: int = 0  # the attempt at which stability last limited the step, or 0
+    slack: float = 1.0  # by which PI's steps passed the limit that the radius implies
+    attempts_saved: float = 0.0  # over PI, since it last ran
     pause: float = _LEAST_PAUSE  # attempts of PI after leaps have failed
     resume_at: float = 0.0
     # Where the favourite stood on its ladder when a trial began.
@@ -40,48 +42,50 @@ class _Progress:
 
 
 class Learned:
-    """Takes `smooth` where accuracy limits the step, and else the better of the `leapers`."""
+    """Takes `smooth` where accuracy limits the step, and else the better of the `leapers`.
+
+    There are one or two leapers. The last also serves for stiff modes that oscillate.
+    """
 
     def __init__(
         self, smooth: Tableau, leapers: tuple[Tableau, ...], settings: ControlSettings
     ) -> None:
-        self._pairs, self._settings = (*leapers, smooth), settings
+        self._pairs, self._leapers, self._settings = (*leapers, smooth), len(leapers), settings
         self._now, self._watch, self._choice = _Progress(), RadiusWatch(), PairChoice()
         self._advisors: dict[int, Advisor] = {}
         self._restored: dict[str, Any] = {}
-        self._noise_floor, self._plan_length = 0.0, 0
 
     @property
     def accuracy(self) -> Array | None:
         advisor = self._advisors.get(self._now.pair)
         return advisor.accuracy if advisor and self._now.leaping else None
 
-    def warm_up(self, sensors: Sensors, t: float) -> None:
-        """Load torch and the ladders now, if the run is bound to need them."""
-        if not sensors.radius_is_bound or not self._is_long(sensors.spectral_radius(), sensors, t):
-            return
-        from .advisor import rehearse
+    def warm_up(self, sensors: Sensors) -> None:
+        """Load torch and the ladders now, if a run from t = 0 is bound to need them."""
+        if sensors.radius_is_bound and self._is_long(sensors.t_end * sensors.spectral_radius()):
+            from .advisor import rehearse
 
-        for pair in range(len(self._pairs) - 1):
-            self._advisor(pair, sensors)
-        rehearse(self._pairs[0], sensors.torch_device)
+            for pair in range(self._leapers):
+                self._advisor(pair, sensors)
+            rehearse(self._pairs[0], sensors.torch_device)
 
     def plan(self, cursor: Cursor, sensors: Sensors) -> Plan:
         now, done = self._now, cursor.accepted + cursor.rejected
-        self._plan_length = sensors.plan_length
+        self._sensors = sensors
         if not cursor.proposal:
-            self._begin(cursor, sensors)
+            self._begin(cursor)
         elif now.leaping:
             self._watch.follow(done, sensors)
             if not self._watch.radius:
-                self._fall_back(cursor, cursor.radius)
-        elif done >= now.resume_at:
-            self._review_pi(cursor, sensors)
+                self._fall_back(cursor)
+        elif done >= max(now.resume_at, 1):
+            self._review_pi(cursor)
         now.plan_start = cursor.t
         if now.leaping:
-            return self._cycles(cursor, sensors)
+            return self._cycles(cursor)
         tableau, wait = self._pairs[now.pair], int(now.resume_at) - done
-        return Plan(tableau, pi_rule(tableau), wait if wait > 0 else max(_SHORT_PLAN, done // 8))
+        attempts = min(wait if wait > 0 else max(_SHORT_PLAN, done // 8), 4 * sensors.plan_length)
+        return Plan(tableau, pi_rule(tableau), attempts)
 
     def learn(self, cursor: Cursor, log: Log) -> None:
         now = self._now
@@ -90,17 +94,14 @@ class Learned:
             return
         if cursor.trials:
             self._advisors[now.pair].train(log.trials)
-        tableau = self._pairs[now.pair]
-        saved = cursor.attempts * (now.mean_step * cursor.radius / now.pi_reach - tableau.cost)
-        now.evaluations_saved += saved
+        pi_step = now.slack * self._pairs[now.pair].stability_limit / cursor.radius
+        saved = cursor.attempts * (now.mean_step / pi_step - 1)
+        now.attempts_saved += saved
         stalled = cursor.outcome == STALLED
-        if cursor.position > 0 and not stalled:
+        if cursor.position > 0 or (self._leapers > 1 and self._change_pair(cursor)):
             return
-        was_trial = self._choice.on_trial
-        if len(self._pairs) > 2 and self._change_pair(cursor):
-            return
-        if stalled or (saved < 0 and not was_trial and cursor.attempts >= _SHORT_PLAN):
-            self._fall_back(cursor, cursor.radius)
+        if stalled or (saved < 0 and cursor.attempts >= _SHORT_PLAN):
+            self._fall_back(cursor)
 
     def state_dict(self) -> dict[str, Any]:
         state = dict(self._restored)
@@ -117,100 +118,87 @@ class Learned:
         self._advisors = {}
         self._restored = {key: value for key, value in state.items() if key.startswith("model")}
 
-    def make_advisor(self, tableau: Tableau, device: str) -> "Advisor":
+    def make_advisor(self, tableau: Tableau, sensors: Sensors) -> "Advisor":
         from .advisor import Advisor
 
-        return Advisor(tableau, self._settings, device)
+        return Advisor(tableau, self._settings, sensors.torch_device, sensors.noise_floor)
 
     def _parts(self) -> dict[str, Any]:
         return {"progress": self._now, "radius": self._watch, "choice": self._choice}
 
     def _advisor(self, pair: int, sensors: Sensors) -> "Advisor":
         if pair not in self._advisors:
-            advisor = self.make_advisor(self._pairs[pair], sensors.torch_device)
+            self._advisors[pair] = self.make_advisor(self._pairs[pair], sensors)
             if f"model{pair}.window" in self._restored:
-                advisor.load_state_dict(f"model{pair}.", self._restored)
-            self._advisors[pair] = advisor
+                self._advisors[pair].load_state_dict(f"model{pair}.", self._restored)
         return self._advisors[pair]
 
-    def _is_long(self, radius: float, sensors: Sensors, t: float) -> bool:
-        return (sensors.t_end - t) * radius > _WORTH_LEAPING * self._pairs[-1].stability_limit
+    def _is_long(self, span_times_radius: float) -> bool:
+        return span_times_radius > _WORTH_LEAPING * self._pairs[_SMOOTH].stability_limit
 
-    def _begin(self, cursor: Cursor, sensors: Sensors) -> None:
+    def _begin(self, cursor: Cursor) -> None:
+        sensors, watch = self._sensors, self._watch
         if sensors.radius_is_bound:
-            self._watch.follow(0, sensors)
-        if self._is_long(self._watch.radius, sensors, cursor.t):
+            watch.follow(0, sensors)
+        if self._is_long((sensors.t_end - cursor.t) * watch.radius):
             # Stability will soon limit the step, so the smooth pair is not worth compiling.
-            self._now.pair = len(self._pairs) - 2
-            cursor.proposal = 0.1 / self._watch.radius
+            self._now.pair = self._leapers - 1
+            cursor.proposal = max(0.1 / watch.radius, 1e-14 * abs(cursor.t))
         else:
-            cursor.proposal = sensors.first_step(self._pairs[-1].error_order)
+            cursor.proposal = sensors.first_step(self._pairs[_SMOOTH].error_order)
 
-    def _review_pi(self, cursor: Cursor, sensors: Sensors) -> None:
+    def _review_pi(self, cursor: Cursor) -> None:
         """Start to leap if stability limits the step; take the smooth pair if it long has not."""
-        now, step, done = self._now, cursor.proposal, cursor.accepted + cursor.rejected
-        if sensors.t_end - cursor.t < _WORTH_LEAPING * step and not self._advisors_used():
+        now, sensors, watch, step = self._now, self._sensors, self._watch, cursor.proposal
+        done, ahead = cursor.accepted + cursor.rejected, (sensors.t_end - cursor.t) / step
+        if ahead < _WORTH_PROBING:
             return
-        tableau = self._pairs[now.pair]
         # Probes cost evaluations, and a step that stability limits is a steady one.
-        if step < cursor.max_step / 1.5 and (
-            sensors.radius_is_bound or 0.7 < now.mean_step / step < 1.3
-        ):
-            self._watch.find(done, sensors)
-            reach = min(step, max(now.mean_step, cursor.h)) * self._watch.radius
-            if 0.8 < reach / tableau.stability_limit < (4 if sensors.radius_is_bound else 1.5):
-                now.leaping, now.evaluations_saved = True, 0.0
-                now.pi_reach = min(reach, self._ceiling(reach, tableau, sensors)) / tableau.cost
-                now.pair = self._choice.running
-                now.stiff_at = max(done, 1)
-                cursor.wanted, cursor.source_rung, cursor.idle = 0, -1, 0
+        steady = 0.7 < now.mean_step / step < 1.3
+        if (steady or sensors.radius_is_bound) and step < cursor.max_step / 1.5:
+            watch.find(done, sensors)
+            excess = watch.radius / self._pairs[now.pair].stability_limit
+            if watch.spin * step > 1.8:
+                now.pair, now.stiff_at = self._leapers - 1, done
+            elif 0.8 < excess * step < (4 if sensors.radius_is_bound else 1.5):
+                if now.stiff_at or ahead > _WORTH_LEAPING:
+                    now.slack = max(1.0, excess * min(step, now.mean_step))
+                    now.leaping, now.pair, now.attempts_saved = True, self._choice.running, 0.0
+                    cursor.wanted, cursor.source_rung, cursor.idle = 0, -1, 0
                 return
-        if (
-            done - now.stiff_at
-            >= (_LEAST_PAUSE if now.stiff_at else 1) * 0 + sensors.plan_length // 4
-        ):
-            now.pair = -1
+        if done - now.stiff_at >= max(sensors.plan_length // 4, 2 * _SHORT_PLAN):
+            now.pair = _SMOOTH
 
-    def _advisors_used(self) -> bool:
-        return self._now.stiff_at > 0
-
-    def _ceiling(self, reach, tableau, sensors):
-        return reach if sensors.radius_is_bound else tableau.stability_limit
-
-    def _cycles(self, cursor: Cursor, sensors: Sensors) -> Plan:
-        tableau, choice = self._pairs[self._now.pair], self._choice
+    def _cycles(self, cursor: Cursor) -> Plan:
+        tableau, sensors, choice = self._pairs[self._now.pair], self._sensors, self._choice
         ladder, radius = ladder_for(tableau), self._watch.for_cycles(sensors)
         advisor = self._advisor(self._now.pair, sensors)
         if cursor.source_rung < 0:
             advisor.pardon()
-            self._noise_floor = 0.0
-        self._noise_floor = sensors.noise_floor
         attempts = sensors.plan_length
-        if len(self._pairs) > 2:
-            until_trial = 0 if choice.on_trial else choice.next_trial - cursor.evaluations
-            if choice.on_trial or not choice.next_trial:
-                attempts = (
-                    _TRIAL_PLAN
-                    if cursor.position == 0
-                    else len(ladder.cycles[cursor.rung]) - cursor.position
-                )
-            elif until_trial > 0:
-                attempts = min(attempts, max(_SHORT_PLAN, int(until_trial / tableau.cost)))
+        if self._leapers > 1 and choice.undecided:
+            attempts = len(ladder.cycles[cursor.rung]) // 2 if cursor.position > 0 else _TRIAL_PLAN
         rungs = max(ladder.rungs_within(cursor.max_step * radius), cursor.wanted + 1)
         damper = (ladder.leaps[0] + tableau.stability_limit) / 2
-        return Plan(
-            tableau, Cycles(ladder.table, rungs, radius, damper), attempts, advisor.advice()
-        )
+        rule = Cycles(ladder.table, rungs, radius, damper)
+        return Plan(tableau, rule, min(attempts, self._until_trial(cursor)), advisor.advice())
+
+    def _until_trial(self, cursor: Cursor) -> int:
+        """Attempts that a plan may take without putting off the next trial."""
+        evaluations = self._choice.next_trial - cursor.evaluations
+        if evaluations <= 0:
+            return self._sensors.plan_length
+        return max(_SHORT_PLAN, int(evaluations / self._pairs[self._now.pair].cost))
 
     def _change_pair(self, cursor: Cursor) -> bool:
-        now, choice = self._now, self._choice
+        now, choice, sensors = self._now, self._choice, self._sensors
         tableau, rival = self._pairs[now.pair], self._pairs[1 - now.pair]
+        if cursor.source_rung < 0:  # only cycles cut short by stops have run
+            return False
         reach = ladder_for(tableau).reach_after(cursor.source_rung, cursor.source_error, tableau)
-        ceiling = ladder_for(rival).reach_above_noise(self._noise_floor)
-        choice.review(
-            reach / tableau.cost, ceiling / rival.cost, cursor.evaluations, self._plan_length
-        )
-        choice.next_trial = choice.next_trial or 1
+        ceiling = ladder_for(rival).reach_above_noise(sensors.noise_floor)
+        pace, rival_pace = reach / tableau.cost, ceiling / rival.cost
+        choice.review(pace, rival_pace, cursor.evaluations, sensors.plan_length)
         if choice.running == now.pair:
             return False
         place = cursor.wanted, cursor.source_rung, cursor.source_error
@@ -220,14 +208,14 @@ class Learned:
         now.pair, cursor.position, cursor.idle = choice.running, 0, 0
         return True
 
-    def _fall_back(self, cursor: Cursor, radius: float) -> None:
+    def _fall_back(self, cursor: Cursor) -> None:
         """Hand over to PI: for twice as long as the last time, unless the leaps have paid."""
-        now, tableau = self._now, self._pairs[self._now.pair]
+        now = self._now
         now.leaping, now.stiff_at = False, cursor.accepted + cursor.rejected
-        now.pause = _LEAST_PAUSE if now.evaluations_saved > 4 * tableau.cost else 2 * now.pause
+        now.pause = _LEAST_PAUSE if now.attempts_saved > 4 else 2 * now.pause
         now.resume_at = now.stiff_at + now.pause
         self._watch.interval = 0.0
-        cursor.proposal = tableau.stability_limit / radius
+        cursor.proposal = self._pairs[now.pair].stability_limit / cursor.radius
         if cursor.error > 1:
             cursor.proposal = min(cursor.proposal, cursor.h / 2)
         cursor.previous_error = 0.2

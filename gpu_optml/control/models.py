@@ -28,7 +28,9 @@ class Model(Protocol):
     def score(self, features: Tensor) -> Tensor: ...
 
     def fit(self, features: Tensor, labels: Tensor, offsets: Tensor) -> None:
-        """Go on from the current weights. `labels` and `offsets` broadcast to (rows, any)."""
+        """Go on from the current weights. Either each row has a label, in a column; or
+        all have the same few, and `offsets` has a column for each.
+        """
 
 
 class GradientModel:
@@ -58,27 +60,32 @@ class GradientModel:
             self._weights.addmv_(signed.T, push, beta=decay, alpha=rate)
 
 
-class NewtonModel:
-    """A linear model that takes one Newton step per fit, and slowly forgets old samples.
+class OnlineModel:
+    """A linear model that takes one step per fit, and slowly forgets old samples.
 
-    `spread` says how far each weight may be expected to move from 0.
+    `spread` says how far each weight may be expected to move from 0. A weight moves the less,
+    the more it has seen, and the step's length is Newton's along its direction. A full Newton
+    step would need matrix products, for which torch wakes threads that fight the engine's.
     """
 
     def __init__(self, loss: str, spread: Tensor, memory: float) -> None:
         self._push, self._keep = PUSHES[loss], 1 - 1 / memory
-        self._prior = torch.diag(spread**-2)
-        self._weights, self._precision = torch.zeros_like(spread), self._prior.clone()
-        self.tensors = {"weights": self._weights, "precision": self._precision}
+        self._prior = spread**-2
+        self.weights, self._precision = torch.zeros_like(spread), self._prior.clone()
+        self.tensors = {"weights": self.weights, "precision": self._precision}
 
     def score(self, features: Tensor) -> Tensor:
-        return features @ self._weights
+        return features @ self.weights
 
     def fit(self, features: Tensor, labels: Tensor, offsets: Tensor) -> None:
-        margins = torch.addcmul(offsets, self.score(features)[:, None], labels)
+        margins = torch.addr(offsets, self.score(features), labels)
         gradient = (self._push(margins) @ labels) @ features
-        self._precision.lerp_(self._prior, 1 - self._keep ** len(features))
-        self._precision.addmm_(features.T, features, alpha=_CURVATURE)
-        self._weights += torch.linalg.solve_ex(self._precision, gradient).result
+        before = self._precision.lerp(self._prior, 1 - self._keep ** len(features))
+        torch.add(before, features.square().sum(0), alpha=_CURVATURE, out=self._precision)
+        direction = gradient / self._precision
+        change = features @ direction
+        curvature = (before @ direction.square()).add_(change @ change, alpha=_CURVATURE)
+        self.weights.addcmul_(direction, (gradient @ direction) / curvature.clamp_(min=1e-300))
 
 
 class ModuleModel:

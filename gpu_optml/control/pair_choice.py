@@ -19,6 +19,11 @@ class PairChoice:
     def running(self) -> int:
         return self.favourite ^ self.on_trial
 
+    @property
+    def undecided(self) -> bool:
+        """Whether a verdict waits on the running pair's pace."""
+        return self.on_trial or not self.next_trial
+
     def review(self, pace: float, rival_ceiling: float, evaluations: int, plan_cost: int) -> None:
         """Take in the running pair's pace, given the most that the other could ever reach."""
         wait = max(_LEAST_WAIT, plan_cost, _WAIT_SHARE * evaluations)
@@ -30,3 +35,4 @@ class PairChoice:
             self.next_trial = evaluations + wait * min(max(lead, 1 / lead) ** 2, 3.0)
         elif evaluations >= self.next_trial and rival_ceiling > 1.05 * pace:
             self.on_trial, self.pace_to_beat = True, pace
+        self.next_trial = self.next_trial or evaluations

@@ -12,6 +12,7 @@ _TOLERATED_CHANGE = 0.002  # between two readings; cycles stay stable through th
 @dataclass
 class RadiusWatch:
     radius: float = 0.0  # 0 if leaps cannot use it
+    spin: float = 0.0  # the radius, if the dominant mode oscillates
     rise: float = 0.0  # relative, since the reading before
     read_at: int = 0  # in attempts
     interval: float = 0.0
@@ -42,4 +43,6 @@ class RadiusWatch:
 
     def _read(self, attempts: int, sensors: Sensors, afresh: bool) -> None:
         radius = float(sensors.spectral_radius(afresh))
-        self.radius, self.read_at = radius if 0 < radius < math.inf else 0.0, attempts
+        self.radius = radius if 0 < radius < math.inf else 0.0
+        self.spin = -radius if -math.inf < radius < 0 else 0.0
+        self.read_at = attempts

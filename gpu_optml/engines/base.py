@@ -5,6 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cached_property
 from time import perf_counter
 
 from array_api_compat import array_namespace, device
@@ -69,7 +70,7 @@ class Engine(ABC):
     def close(self) -> None:  # noqa: B027 (most engines hold nothing)
         """Release threads and other resources. The state stays readable."""
 
-    @property
+    @cached_property
     def noise_floor(self) -> float:
         y = self.state
         return float(array_namespace(y).finfo(y.dtype).eps) / _smallest(self.task.rtol)

@@ -11,6 +11,7 @@ from .base import Task
 
 _MOST_ITERATIONS = 12
 _SETTLED = 0.003  # relative change between two iterations
+_STILL_GROWING = 1.08
 _ALIGNED = 0.9  # the least cosine between v and -Jv that counts as a real, negative eigenvalue
 
 
@@ -27,7 +28,7 @@ class RadiusEstimator:
         self._radius = math.nan
 
     def estimate(self, t: float, y: Array, slope: Array, error: Array | None) -> float:
-        """NaN unless the dominant eigenvalue is close to the negative real axis.
+        """The radius; negated if the dominant eigenvalue is off the negative real axis.
 
         Starts afresh from `error`, or else follows the mode that the last call found.
         """
@@ -35,7 +36,7 @@ class RadiusEstimator:
             self._mode, self._radius = slope if error is None else error, math.nan
         del error
         with np.errstate(all="ignore"):
-            for iteration in range(_MOST_ITERATIONS):
+            for _ in range(_MOST_ITERATIONS):
                 length = _length(self._mode)
                 if not 0 < length < math.inf:
                     return math.nan
@@ -43,8 +44,8 @@ class RadiusEstimator:
                 self._mode = self._jacobian_times(t, y, slope, direction)
                 previous, self._radius = self._radius, _length(self._mode)
                 if not -_dot(direction, self._mode) > _ALIGNED * self._radius:
-                    if iteration > 0:
-                        return math.nan
+                    if self._radius < _STILL_GROWING * previous:
+                        return -math.sqrt(previous * self._radius)  # exact for a rotation
                 elif abs(self._radius - previous) < _SETTLED * self._radius:
                     break
         return self._radius
