@@ -41,11 +41,12 @@ def cuda_source(grid: Discretisation, tableau: Tableau, dtype: np.dtype, layout:
         **{symbol: f"timed[{i}]" for i, symbol in enumerate(timed.parts)},
     }
     in_real = Printer(number=_real, names=names)
+    values = max(math.prod(grid.shape), math.prod(grid.description.shape))
     return render(
         f"cuda_{layout.name}.cu",
         rules=cuda_rules(),
         real={"float32": "float", "float64": "double"}[dtype.name],
-        index="long long" if math.prod(grid.shape) >= WIDE_INDEX_FROM else "int",
+        index="long long" if values >= WIDE_INDEX_FROM else "int",
         layout=layout,
         stencil=stencil,
         tableau=tableau,

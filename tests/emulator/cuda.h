@@ -34,7 +34,8 @@ static void (*kernel)(void**);
 static void** arguments;
 
 // swapcontext makes a system call, so it only starts a fiber, and these do the switching.
-#define SWITCHING __attribute__((noinline, no_sanitize_address)) static
+// noipa: the compiler must not assume that a call to one spares any register or variable.
+#define SWITCHING __attribute__((noipa, no_sanitize_address)) static
 
 SWITCHING void jump(void** to) { __builtin_longjmp(to, 1); }
 
