@@ -140,3 +140,9 @@ def test_a_failed_run_gives_its_time_and_cause_and_spares_the_old_result(tmp_pat
     assert "underflowed" in err
     assert str(tmp_path / "u.partial.nc") in err
     assert (tmp_path / "u.nc").read_text() == "an older result"
+
+
+def test_an_unforeseen_error_is_a_message_too(monkeypatch, capsys):
+    monkeypatch.setattr("gpu_optml.run.runner.integrate", lambda *arguments: 1 / 0)
+    assert main(SMALL) == 1
+    assert capsys.readouterr().err.startswith("gpu-optml: ZeroDivisionError")

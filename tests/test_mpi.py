@@ -85,7 +85,9 @@ def test_ranks_agree_with_the_serial_run(ranks, backend, problem, choices, tmp_p
     serial = solve(problem, **options)
     program = on(ranks, EMULATED if backend == "cupy" else PROGRAM)
     arguments = flags(**options | {"backend": backend}, out="u.nc", steps="steps.csv")
-    run = solved([*program, problem, *arguments], tmp_path)
+    # The emulated card's memory is the host's, so any MPI can play a CUDA-aware one.
+    aware = {"GPU_OPTML_CUDA_AWARE_MPI": "1"} if ranks == 2 else {}
+    run = solved([*program, problem, *arguments], tmp_path, env=aware)
     assert (run["ranks"], run["backend"]) == (ranks, backend)
     assert run["accepted"] == pytest.approx(serial.accepted, rel=0.1)
     assert len((tmp_path / "steps.csv").read_text().split()) == 1 + sum(run["methods"].values())

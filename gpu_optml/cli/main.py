@@ -10,12 +10,12 @@ from contextlib import redirect_stdout, suppress
 from types import FrameType
 from typing import Any
 
-from ..errors import InputError, IntegrationError
+from ..errors import InputError
 from ..problem.presets import preset_text
 from ..run.api import resume, solve
-from ..run.launcher import launched, wait_to_speak
+from ..run.launcher import launched, wait_to_speak, world
 from ..run.options import DEFAULT_PROBLEM
-from ..run.signals import Interrupted, handling_signals
+from ..run.signals import Interrupted, SignalLatch, handling_signals
 from .parser import make_parser
 from .report import describe_error, describe_presets, describe_run
 
@@ -28,6 +28,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         arguments = vars(make_parser().parse_args(argv))
         as_json = arguments.pop("json")
         if (text := _information(arguments)) is None:
+            _join_ranks()
             # Whatever a library prints must not spoil the JSON.
             with handling_signals(_stop_at_once), redirect_stdout(sys.stderr):
                 run = _run(arguments)
@@ -36,7 +37,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     except InputError as error:
         _complain(f"error: {describe_error(error)}")
         return BAD_INPUT
-    except (IntegrationError, KeyboardInterrupt, MemoryError, OSError) as error:
+    except (Exception, KeyboardInterrupt) as error:
+        if sys.flags.dev_mode:
+            raise
         message, stopped = describe_error(error), isinstance(error, KeyboardInterrupt)
         _complain(message)
         if as_json:
@@ -49,15 +52,11 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 def _information(arguments: dict[str, Any]) -> str | None:
     """Takes out the options that only print something, and returns that."""
-    wants_help, wants_version, wants_list, preset = (
-        arguments.pop(name) for name in ("help", "version", "list_presets", "print_preset")
+    wants_help, wants_list, preset = (
+        arguments.pop(name) for name in ("help", "list_presets", "print_preset")
     )
     if wants_help:
         return make_parser().format_help().rstrip()
-    if wants_version:
-        from importlib.metadata import version
-
-        return f"gpu-optml {version('gpu-optml')}"
     if wants_list:
         return describe_presets()
     return None if preset is None else preset_text(preset).removesuffix("\n")
@@ -75,6 +74,15 @@ def _run(options: dict[str, Any]) -> dict[str, Any]:
         raise InputError("--checkpoint-every needs --checkpoint F")
     problem = DEFAULT_PROBLEM if problem is None else problem
     return solve(problem, keep_snapshots=False, **options).summary()
+
+
+def _join_ranks() -> None:
+    """Until then, a rank that leaves on a signal would keep the others waiting for it."""
+    latch = SignalLatch()
+    with handling_signals(latch):
+        world()
+    if latch.number:
+        _stop_at_once(latch.number, None)
 
 
 def _stop_at_once(number: int, frame: FrameType | None) -> None:

@@ -93,7 +93,6 @@ def make_parser() -> argparse.ArgumentParser:
     option("--checkpoint-every", "time between checkpoints", "SECONDS", type=float)
     option("--resume", "finish the run in this checkpoint", "F")
 
-    group = parser.add_argument_group("about")
+    group = parser.add_argument_group("help")
     switch("-h", "--help", meaning="show this help")
-    switch("--version", meaning="show the version")
     return parser

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from ..errors import InputError, IntegrationError
 from ..problem.presets import preset_names, preset_text
 
 
@@ -12,7 +13,7 @@ def describe_run(run: dict[str, Any]) -> str:
     ranks = f", {run['ranks']} ranks" * (run["ranks"] > 1)
     lines = [
         f"{run['problem']}: reached t = {run['t']:.9g}",
-        f"  grid     {grid}, {fields} field{'s' * (fields > 1)}, {run['dtype']}",
+        f"  grid     {grid} cells, {fields} field{'s' * (fields > 1)}, {run['dtype']}",
         f"  control  {methods}, {run['controller']}, rtol {run['rtol']:g}, atol {run['atol']:g}",
         f"  steps    {run['accepted']:,} accepted, {run['rejected']:,} rejected, "
         f"{run['rhs_evals']:,} evaluations",
@@ -36,6 +37,8 @@ def describe_error(error: BaseException) -> str:
         text = f"cannot write {error.filename}: {error.strerror}"
     elif isinstance(error, MemoryError):
         text = f"out of memory ({error}): use a smaller grid, float32, or more nodes with MPI"
-    else:
+    elif isinstance(error, InputError | IntegrationError | KeyboardInterrupt | OSError):
         text = str(error) or "interrupted"
+    else:
+        text = f"{type(error).__name__}: {error} (`python -X dev -m gpu_optml` shows where)"
     return "\n  ".join([text, *getattr(error, "__notes__", ())])

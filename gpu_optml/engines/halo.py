@@ -2,6 +2,7 @@
 
 import ctypes
 import os
+import time
 from collections.abc import Sequence
 from itertools import count
 
@@ -13,11 +14,15 @@ from ..arrays import Array, to_host
 from ..problem.description import Slab
 from .halo_routes import routes
 
+_SPIN_SECONDS = 2e-4
+
 
 def wait_for(requests: Sequence[MPI.Request]) -> None:
-    """Offers the core while it waits: MPI's own spinning starves a rank that has to share one."""
+    """Spins briefly, then naps: MPI's own spinning starves a rank that has to share the core."""
+    patience = time.perf_counter() + _SPIN_SECONDS
     while not MPI.Request.Testall(requests):
-        os.sched_yield()
+        if time.perf_counter() > patience:
+            time.sleep(1e-6)
 
 
 def mpi_takes_device_memory() -> bool:

@@ -16,6 +16,7 @@ from .album import Album
 from .files import replacing
 
 _DPI = 100
+_COLOURS = colormaps["viridis"]
 _MOST_FIELDS = 8
 
 
@@ -52,7 +53,7 @@ def _movie(album: Album, problem: str) -> Iterator[Image.Image]:
         limits = _limits(album, i)
         if len(album.layout.axes) == 1:
             axes.update_datalim([(album.coordinates["x"][0], limit) for limit in limits])
-            artists += axes.plot(album.coordinates["x"], album.frames[0][i])
+            artists += axes.plot(album.coordinates["x"], album.frames[0][i], color=_COLOURS(0.3))
             axes.set(xlabel="x", ylabel=names[i])
         else:
             artists.append(_image(axes, album, album.frames[0][i], limits))
@@ -63,7 +64,7 @@ def _movie(album: Album, problem: str) -> Iterator[Image.Image]:
         artist.set_animated(True)
     canvas.draw()  # the axes and the colour bars, once
     background = canvas.copy_from_bbox(figure.bbox)
-    palette = None
+    palette = _palette()
     for t, frame in zip(album.times, album.frames, strict=True):
         canvas.restore_region(background)
         title.set_text(f"{problem}, t = {t:.4g}{_plane(album)}")
@@ -72,14 +73,21 @@ def _movie(album: Album, problem: str) -> Iterator[Image.Image]:
             (artist.set_data if values.ndim == 2 else artist.set_ydata)(values)
             figure.draw_artist(artist)
         picture = Image.fromarray(np.asarray(canvas.buffer_rgba())).convert("RGB")
-        # The first frame has every colour, in its colour bars. One palette cannot flicker.
-        palette = palette or picture.quantize(255, Image.Quantize.MAXCOVERAGE)
         yield picture.quantize(palette=palette, dither=Image.Dither.NONE)
+
+
+def _palette() -> Image.Image:
+    """The colour map and some greys. With one palette for all frames, nothing flickers."""
+    greys = np.linspace(0, 255, 16).repeat(3).astype(np.uint8)
+    colours = _COLOURS(np.linspace(0, 1, 128), bytes=True)[:, :3]
+    palette = Image.new("P", (1, 1))
+    palette.putpalette(greys.tobytes() + colours.tobytes())
+    return palette
 
 
 def _draw_curves(figure: SubFigure, album: Album, shown: np.ndarray) -> None:
     names, x = _names(album), album.coordinates["x"]
-    colours = colormaps["viridis"](np.linspace(0, 0.9, len(shown)))
+    colours = _COLOURS(np.linspace(0, 0.9, len(shown)))
     rows = figure.subplots(len(names), 1, sharex=True, squeeze=False)[:, 0]
     for i, axes in enumerate(rows):
         for k, colour in zip(shown, colours, strict=True):
@@ -122,6 +130,7 @@ def _image(axes: Axes, album: Album, values: np.ndarray, limits: tuple[float, fl
     x, y, *_ = album.layout.description.axes
     return axes.imshow(
         values,
+        cmap=_COLOURS,
         origin="lower",
         extent=(x.low, x.high, y.low, y.high),
         aspect=_aspect(album) * (x.high - x.low) / (y.high - y.low),

@@ -88,7 +88,7 @@ def _cupy_and_gpu_count() -> tuple[Any, int]:
     except ImportError as error:
         raise InputError(
             f"the cupy backend needs CuPy, which cannot be imported ({str(error).strip()}): "
-            "install it with `pip install 'gpu-optml[cupy]'`, or use the numpy backend"
+            "install it with `pip install 'cupy-cuda13x[ctk]'`, or use the numpy backend"
         ) from error
     try:
         count, cause = cupy.cuda.runtime.getDeviceCount(), "no device"

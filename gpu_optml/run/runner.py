@@ -21,6 +21,7 @@ from ..rules import UNDERFLOW
 from . import recorders
 from .job import Job
 from .ledger import Ledger
+from .progress import progress_bar
 from .result import Result, Summary
 from .setup import Machine, keeps_snapshots, set_up
 from .signals import Interrupted, SignalLatch, handling_signals
@@ -38,6 +39,8 @@ def carry_out(make_job: Callable[[Team], Job], comm: Any, started: float) -> Res
 
 
 class Run:
+    """The loop, with its recorders and checkpoints. Every rank makes the same calls."""
+
     def __init__(self, job: Job, machine: Machine, team: Team, started: float) -> None:
         self.job, self.machine, self.team, self.started = job, machine, team, started
         self.options, self.engine = options, engine = job.options, machine.engine
@@ -47,6 +50,7 @@ class Run:
         self.taken = 0  # snapshots so far
         self.last_method = ""
         self.checkpoint_time: float | None = None
+        self.setup_seconds = 0.0  # less compilation, which may come later
 
         self.controller = factory.make_controller(options.control)
         factory.warm_up(self.controller, engine)
@@ -64,8 +68,12 @@ class Run:
             if self.options.files or self.team.size > 1:
                 stack.enter_context(handling_signals(latch))
             stack.enter_context(self._recording())
+            wanted = self.options.progress and self.team.leads
+            show = stack.enter_context(
+                progress_bar(wanted, self.engine.cursor.t, self.engine.t_end)
+            )
             self.setup_seconds = perf_counter() - self.started - self.engine.compile_seconds
-            self._advance(latch, stack.enter_context(self._progress()))
+            self._advance(latch, show)
             settings = self._settings()
             for recorder in self.recorders.values():
                 self.ledger.output(recorder.publish, self.engine.state, settings)
@@ -137,18 +145,6 @@ class Run:
                 self.ledger.settle()
                 error.summary = self._summary(files={}).summary()  # type: ignore[union-attr]
             raise
-
-    @contextmanager
-    def _progress(self) -> Iterator[Callable[[float], object]]:
-        if not (self.options.progress and self.team.leads):
-            yield lambda t: None
-            return
-        from tqdm import tqdm
-
-        look = "{percentage:3.0f}%|{bar}| t = {n:.4g} of {total:.4g} [{elapsed}<{remaining}]"
-        start, end = self.engine.cursor.t, self.engine.t_end
-        with tqdm(initial=start, total=end, bar_format=look, leave=False, miniters=0) as bar:
-            yield lambda t: bar.update(min(t, end * (1 - 1e-9)) - bar.n)
 
     def _save(self) -> None:
         path, cursor = self.options.checkpoint, self.engine.cursor

@@ -7,9 +7,8 @@ from typing import Any
 import numpy as np
 
 from ..arrays import Array, to_host
-from ..errors import InputError
 from ..output.layout import row_spans
-from .launcher import launched
+from .launcher import world
 
 #: Whole states as host arrays of a few rows each, in C order.
 Blocks = Iterator[np.ndarray]
@@ -58,24 +57,8 @@ def host_blocks(field: Array) -> Blocks:
 
 def join_team(comm: Any) -> Team:
     """The team of `comm`, or else of all the ranks that were launched."""
-    if comm is None:
-        _, size = launched()
-        if size == 1:
-            return Team()
-        try:
-            from mpi4py import MPI
-        except (ImportError, RuntimeError) as error:  # the second: it found no MPI library
-            raise InputError(
-                f"started as {size} MPI ranks, but mpi4py cannot be loaded ({error}): "
-                "install it with `pip install 'gpu-optml[mpi]'`"
-            ) from error
-        comm = MPI.COMM_WORLD
-        if comm.size == 1:
-            raise InputError(
-                f"started as {size} MPI ranks, but mpi4py sees only one: "
-                "use the mpiexec of the MPI library that mpi4py loads"
-            )
-    if comm.size == 1:
+    comm = world() if comm is None else comm
+    if comm is None or comm.size == 1:
         return Team()
     from .mpi_team import MpiTeam
 

@@ -1,0 +1,160 @@
+"""Times each feature of reaction-diffusion runs on the CPU, and the fused engine's scaling.
+
+    python -m bench.features [SECTION ...]
+
+Sections:
+  features  each feature, small and large, from Python and through the command line
+  scaling   cell evaluations a second at 250² and 2000², and one thread against two at 512²
+  memory    copies of the state that a run holds
+  start     seconds before a new problem starts stepping, with a cold cache and a warm one
+"""
+
+import argparse
+import math
+import tempfile
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import gpu_optml
+
+from .processes import command_line, peak_bytes, print_table, study_span
+
+#: Values in the state, and the run's length in steps at the stability limit.
+SIZES = {"small": (2**12, 2000), "large": (2**20, 600)}
+
+
+@dataclass(frozen=True)
+class Feature:
+    """An Allen-Cahn problem on the unit cube, with one thing changed."""
+
+    dimensions: int = 2
+    fields: int = 1
+    boundary: str = '"periodic"'
+    options: dict[str, Any] = field(default_factory=dict)
+    #: Bytes of snapshots to write, in 2000 snapshots at most.
+    output: int = 0
+
+    def text(self, values: int, steps: int, rate: int = 10) -> str:
+        axes = "xyz"[: self.dimensions]
+        cells = round((values / self.fields) ** (1 / len(axes)))
+        lines = [f"t_end = {steps * 3 / (4 * len(axes) * cells**2)}", "[grid]"]
+        lines += [f"{axis} = {{ from = 0, to = 1, cells = {cells} }}" for axis in axes]
+        for i in range(self.fields):
+            lines += [
+                f"[fields.u{i}]",
+                f"diffusion = {1 / (1 + i)}",
+                f'reaction = "{rate} * (u{(i + 1) % self.fields} - u{i}^3)"',
+                f'initial = "0.5 + 0.4 * {" * ".join(f"abs(sin(2*pi*{axis}))" for axis in axes)}"',
+                f"boundary = {self.boundary}",
+            ]
+        return "\n".join(lines)
+
+
+FEATURES = {
+    "2-D, periodic": Feature(),
+    "1-D": Feature(dimensions=1),
+    "3-D": Feature(dimensions=3),
+    "three fields": Feature(fields=3),
+    "value walls": Feature(boundary="{ value = 0.5 }"),
+    "gradient walls": Feature(boundary="{ gradient = 0 }"),
+    "walls that vary": Feature(boundary='{ value = "0.5 + t * sin(x + y)" }'),
+    "float32": Feature(options={"dtype": "float32"}),
+    "many snapshots": Feature(output=2**28),
+}
+
+
+def _rate(run: dict[str, Any]) -> float:
+    """In 10⁹ evaluations of one field in one cell, a second."""
+    return run["rhs_evals"] * math.prod(run["shape"]) / run["solve_seconds"] / 1e9
+
+
+def _fastest(repeats: int, *problem: Any, **options: Any) -> dict[str, Any]:
+    runs = (gpu_optml.solve(*problem, backend="numpy", **options) for _ in range(repeats))
+    return min((run.summary() for run in runs), key=lambda run: run["solve_seconds"])
+
+
+def features(folder: Path, names: list[str], shrink: int) -> None:
+    rows = []
+    for name in names:
+        for size, (values, steps) in SIZES.items():
+            feature, path = FEATURES[name], folder / "feature.toml"
+            path.write_text(feature.text(values // shrink, steps // shrink + 1))
+            options = dict(feature.options)
+            if feature.output:
+                count = min(feature.output // (8 * values), 2000) // shrink + 1
+                options.update(out=folder / "feature.nc", snapshots=count)
+            run, shell = _fastest(2, path, **options), command_line(path, **options)
+            shape = " × ".join(map(str, run["shape"]))
+            inside = run["solve_seconds"], run["training_seconds"], run["output_seconds"]
+            outside = shell["solve_seconds"], shell["wall_seconds"]
+            rows.append((name, size, shape, run["rhs_evals"], _rate(run), *inside, *outside))
+    heads = "Feature, Size, State, Evaluations, G cell evaluations/s, Python: solve, of it training"
+    heads += ", output, Command line: solve, whole process"
+    print_table("Features, at the default settings (seconds)", heads.split(", "), rows)
+
+
+def scaling(shrink: int) -> None:
+    def rate(grid: int, steps: int, threads: int | None) -> float:
+        grid //= shrink
+        options = {"controller": "pi", "method": "rkf45", "threads": threads}
+        return _rate(_fastest(3, grid=grid, t_end=study_span(grid, steps / shrink), **options))
+
+    rows = []
+    for name, first, second in (
+        ("2000² against 250²", (250, 5000, None), (2000, 300, None)),
+        ("two threads against one, 512²", (512, 1500, 1), (512, 1500, 2)),
+    ):
+        base, other = rate(*first), rate(*second)
+        rows.append((name, other, base, other / base))
+    title = "G cell evaluations a second: the study's problem, rkf45 with pi, best of three"
+    print_table(title, ["Comparison", "First", "Second", "Ratio"], rows)
+
+
+def memory(folder: Path, shrink: int) -> None:
+    rows, grid = [], 2000 // shrink
+    files = {"out": folder / "u.nc", "snapshots": 3, "checkpoint": folder / "run.ckpt"}
+    for name, options in (("no files", {}), ("snapshots and checkpoints", files)):
+        peak = peak_bytes("allen-cahn", grid=grid, t_end=study_span(grid, 150), **options)
+        rows.append((name, peak / 1e6, peak / (8 * grid**2)))
+    title = f"Peak allocations at {grid}², by tracemalloc"
+    print_table(title, ["Run", "MB", "Copies of the state"], rows)
+
+
+def start(folder: Path) -> None:
+    (path := folder / "new.toml").write_text(Feature(fields=2).text(2**15, 2000, rate=7))
+    runs = [command_line(path, env={"GPU_OPTML_CACHE": str(folder / "cache")}) for _ in range(2)]
+    rows = [
+        (name, run["setup_seconds"], run["wall_seconds"] - run["solve_seconds"])
+        for name, run in zip(("cold", "cached"), runs, strict=True)
+    ]
+    heads = ["Cache", "setup_seconds", "The whole process, less solving"]
+    print_table("Start-up of a new problem (seconds)", heads, rows)
+
+
+def main(arguments: list[str] | None = None) -> None:
+    parser = argparse.ArgumentParser(
+        "python -m bench.features",
+        description=__doc__,
+        formatter_class=argparse.RawTextHelpFormatter,
+    )
+    parser.add_argument("sections", nargs="*", metavar="SECTION", help="default: all")
+    parser.add_argument("--features", nargs="+", choices=FEATURES, default=list(FEATURES))
+    parser.add_argument("--shrink", type=int, default=1, help="divide sizes, to try the script")
+    given = parser.parse_args(arguments)
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        sections = {
+            "features": lambda: features(folder, given.features, given.shrink),
+            "scaling": lambda: scaling(given.shrink),
+            "memory": lambda: memory(folder, given.shrink),
+            "start": lambda: start(folder),
+        }
+        if unknown := set(given.sections) - sections.keys():
+            parser.error(f"no such section: {', '.join(unknown)}")
+        for section in given.sections or sections:
+            sections[section]()
+
+
+if __name__ == "__main__":
+    main()

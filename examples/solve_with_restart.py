@@ -1,0 +1,23 @@
+"""A job that can be killed and started again at any time: it goes on from its checkpoint."""
+
+from pathlib import Path
+
+import gpu_optml
+
+checkpoint = Path("run.ckpt")
+if checkpoint.exists():
+    result = gpu_optml.resume(checkpoint)
+else:
+    result = gpu_optml.solve(
+        "allen-cahn",
+        grid=64,
+        out="run.nc",
+        snapshots=10,
+        checkpoint=checkpoint,
+        checkpoint_every=60,
+    )
+
+with result.to_xarray() as data:
+    mean = data.u.mean(["x", "y"])
+    print(mean.to_series())
+    assert abs(mean[-1] - 0.998540785478) < 1e-7

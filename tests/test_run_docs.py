@@ -1,0 +1,63 @@
+"""The commands and code in the pages on runs work, and so do their examples and benchmarks."""
+
+import re
+import runpy
+import shlex
+from pathlib import Path
+
+import pytest
+from run_support import ROOT
+
+from bench import features, mpi
+from gpu_optml.cli.main import main
+from gpu_optml.cli.parser import make_parser
+from gpu_optml.run.result import Summary
+
+
+@pytest.fixture(autouse=True)
+def _in_an_empty_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def page(name):
+    return (ROOT / "docs" / f"{name}.md").read_text(encoding="utf-8")
+
+
+@pytest.mark.parametrize("name", ["getting-started", "command-line", "python-api", "output"])
+def test_the_commands_and_code_on_a_page_run_in_order(name, capsys):
+    blocks, scope = re.findall(r"```(sh|python)\n(.*?)```", page(name), re.DOTALL), {}
+    assert blocks
+    for language, text in blocks:
+        if language == "python":
+            exec(text, scope)
+            continue
+        for line in text.splitlines():
+            command, _, target = line.partition(" > ")
+            capsys.readouterr()
+            assert main(shlex.split(command)[1:]) == 0, line
+            if target:
+                Path(target).write_text(capsys.readouterr().out)
+
+
+def test_every_option_and_json_key_is_documented():
+    options = set(re.findall(r"--[a-z-]+", make_parser().format_help())) - {"--help"}
+    for word in (*options, *Summary.__annotations__):
+        assert re.search(f"`{word}[ `]", page("command-line")), word
+
+
+@pytest.mark.parametrize("script", sorted(ROOT.glob("examples/solve_*.py")), ids=lambda p: p.stem)
+def test_an_example_runs_and_its_assertions_hold(script, capsys):
+    runpy.run_path(str(script))
+    assert capsys.readouterr().out
+
+
+def test_the_scaling_estimate_in_the_docs_is_the_one_that_is_counted(capsys):
+    mpi.main(["--estimate-only"])
+    rows = [line for line in capsys.readouterr().out.splitlines() if re.match(r"\| \w", line)]
+    assert len(rows) == 5
+    assert all(row in page("mpi") for row in rows)
+
+
+def test_the_feature_benchmark_prints_both_comparisons(capsys):
+    features.main(["scaling", "--shrink", "25"])
+    assert capsys.readouterr().out.count(" against ") == 2
