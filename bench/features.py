@@ -114,7 +114,8 @@ def scaling(shrink: int) -> None:
 def memory(folder: Path, shrink: int) -> None:
     rows, grid = [], 2000 // shrink
     files = {"out": folder / "u.nc", "snapshots": 3, "checkpoint": folder / "run.ckpt"}
-    for name, options in (("no files", {}), ("snapshots and checkpoints", files)):
+    cases = {"default": {}, "snapshots and checkpoints": files, "pi": {"controller": "pi"}}
+    for name, options in cases.items():
         peak = peak_bytes("allen-cahn", grid=grid, t_end=study_span(grid, 150), **options)
         rows.append((name, peak / 1e6, peak / (8 * grid**2)))
     title = f"Peak allocations at {grid}², by tracemalloc"

@@ -15,7 +15,7 @@ if TYPE_CHECKING:  # solve_ivp asks for the free memory, and must not load SymPy
     from .team import Team
 
 #: The most copies of the state that a run holds, temporaries included.
-_FUSED_CPU, _FUSED_GPU, _ARRAY = 7, 10, 24
+_COPIES = {"fused": 10, "array": 20}
 #: On the host of a GPU run, while the initial state is worked out in float64.
 _HOST_BYTES_PER_VALUE = 24
 _CGROUPS = Path("/sys/fs/cgroup")
@@ -23,8 +23,7 @@ _CGROUPS = Path("/sys/fs/cgroup")
 
 def check_memory(values: int, itemsize: int, kept: int, backend: Backend, team: Team) -> None:
     """For a rank that holds `values` numbers in its state, and keeps `kept` snapshots."""
-    fused = _FUSED_CPU if backend.gpu_memory is None else _FUSED_GPU
-    working = values * itemsize * ((fused if backend.engine == "fused" else _ARRAY) + kept)
+    working = values * itemsize * (_COPIES[backend.engine] + kept)
     on_host = values * _HOST_BYTES_PER_VALUE
     if backend.gpu_memory is None:
         on_host = max(on_host, working)
