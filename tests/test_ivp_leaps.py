@@ -70,6 +70,13 @@ def test_an_event_is_located_among_leaps(method):
     assert_close(result.t_events[0], [0.1], 1e-4)
 
 
+def test_cycles_end_on_widely_spaced_saved_times():
+    times, steps = np.linspace(END / 4, END, 4), Counted(lambda t, u: None)
+    result = solve(t_eval=times, callback=steps)
+    assert np.isin(times, steps.times).all()
+    assert worst_error(result.y, times, 1e-6) < 3
+
+
 def test_a_backward_run_leaps_too():
     bound = Counted(lambda t, u, sign: HEAT.radius)
     result = solve(

@@ -26,9 +26,9 @@ def traced(function):
         gc.enable()
 
 
-@pytest.mark.parametrize("stiffness", [1, 1000])
+@pytest.mark.parametrize("stiffness", [1, 500])
 def test_the_final_value_takes_at_most_16_copies_of_the_state(stiffness):
-    y0, buffer = np.ones(20_000), np.empty(20_000)
+    y0, buffer = np.ones(200_000), np.empty(200_000)
     rates = np.resize([-1.0, -stiffness / 2, -stiffness], y0.shape)
 
     def solve():
