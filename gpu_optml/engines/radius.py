@@ -4,9 +4,9 @@ import math
 from collections.abc import Callable
 
 import numpy as np
-from array_api_compat import array_namespace
 
 from ..arrays import Array
+from .array_calls import namespace_of
 from .base import Task
 
 _MOST_ITERATIONS = 12
@@ -51,7 +51,7 @@ class RadiusEstimator:
         return self._radius
 
     def _jacobian_times(self, t: float, y: Array, slope: Array, direction: Array) -> Array:
-        xp = array_namespace(y)
+        xp = namespace_of(y)
         size = xp.abs(y) + self._task.atol / self._task.rtol
         size += 1e-6 * _length(size) / math.sqrt(y.shape[0])
         relative = _length(direction / size) / math.sqrt(y.shape[0])
@@ -71,7 +71,7 @@ class RadiusEstimator:
 
 
 def _dot(a: Array, b: Array) -> float:
-    xp = array_namespace(a)
+    xp = namespace_of(a)
     if xp.isdtype(a.dtype, "complex floating"):
         return float(xp.real(xp.conj(a) @ b))
     return float(a @ b)
