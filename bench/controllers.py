@@ -28,8 +28,8 @@ SUITE, HELD_OUT = controller_suite(), held_out()
 CASES = SUITE | HELD_OUT
 # The fixed weights are the best of these, over the very runs that they are judged on.
 FIXED_PRIORS = [
-    Prior(margin, caution, gloom)
-    for margin, caution, gloom in itertools.product((0.1, 0.3, 0.6), (0.0, 0.15, 0.3), (1.0, 0.5))
+    Prior(*values)
+    for values in itertools.product((0.2, 0.4, 0.6, 0.9), (0.0, 0.15, 0.3), (1.0, 0.5), (0.0, 0.5))
 ]
 
 
@@ -115,7 +115,7 @@ def frozen(prior: Prior) -> Learned:
     """The learned controller with its weights held at `prior`."""
 
     class FrozenAdvisor(Advisor):
-        def _fit(self, moves, change):
+        def _fit(self, moves, change, damped):
             pass
 
     class Frozen(Learned):

@@ -48,6 +48,7 @@ class Cycles:
         cursor.rungs = self.rungs
         cursor.radius = self.radius
         cursor.damper = self.damper
+        cursor.patience = 3  # a model that keeps being wrong must get to learn soon
 
 
 @dataclass(frozen=True)

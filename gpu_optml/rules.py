@@ -22,7 +22,7 @@ Floats = Any  # a flat array of float64: a list, a NumPy array or a device point
 # Why an engine returned.
 RUNNING = 0
 AT_STOP = 1  # reached c.stop; the plan may go on towards the next stop
-SPENT = 2  # used all the plan's attempts
+SPENT = 2  # used all the plan's attempts, or all its patience
 STALLED = 3  # no cycle looks safe
 UNDERFLOW = 4  # the step fell below the spacing of t
 HALTED = 5  # the caller's observer asked to stop
@@ -34,8 +34,8 @@ MAX_CYCLE_FLOATS = 4096  # length of `cycles`
 # `log` has a row per attempt: start time, step, error, and 1 if accepted.
 LOG_COLUMNS = 4
 # `trials` has a row per cycle tried: the rung and worst error that it was chosen from,
-# then its own rung and worst error.
-TRIAL_COLUMNS = 4
+# its own rung and worst error, and 1 if damping steps came before it.
+TRIAL_COLUMNS = 5
 # `cycles` starts with a row per rung: where its steps begin, how many, and their sum.
 RUNG_COLUMNS = 3
 
@@ -81,7 +81,9 @@ class Cursor:
     worst: float = 0.0
     source_rung: int = -1
     source_error: float = 0.0
+    damped: int = 0  # 1 if damping steps came after that source
     trials: int = 0  # so far in this plan
+    patience: int = 0  # rejected cycles that the plan still allows
     idle: int = 0  # cycles in a row on the lowest rung
 
 
@@ -203,24 +205,34 @@ def climb(c: Cursor, error: float, cycles: Floats, advice: Floats, trials: Float
         trials[row + 1] = c.source_error
         trials[row + 2] = float(c.rung)
         trials[row + 3] = c.worst
+        trials[row + 4] = float(c.damped)
         c.trials += 1
     c.source_rung = c.rung
     c.source_error = c.worst
 
-    # advice[i, j] is the largest error on rung i at which the model expects rung j to pass.
-    c.wanted = c.rungs - 1
-    if error > 1.0:
-        c.wanted = max(c.rung - 1, 0)
-    while c.wanted > 0 and c.worst >= advice[c.rung * MAX_RUNGS + c.wanted]:
-        c.wanted -= 1
-
-    # What forced the descent may be a mode that the cycles barely damp, such as one off the
-    # real axis. Left alone, it would bar the way back up.
+    c.wanted = deepest_safe(c, c.worst, advice)
+    c.damped = int(c.wanted > 0 and c.wanted < c.rung)
+    if c.damped == 1:
+        # What forces the descent may be a mode that the cycles barely damp, such as one off the
+        # real axis. advice[0, 0] is the factor by which two damping steps are expected to help.
+        c.position = -2
+        c.wanted = min(deepest_safe(c, c.worst / max(advice[0], 1.0), advice), c.rung)
+    c.idle += 1
     if c.wanted > 0:
         c.idle = 0
-        if c.wanted < c.rung:
-            c.position = -2
-    else:
-        c.idle += 1
+    if error > 1.0:
+        c.patience -= 1
     if c.idle > 4 or (error > 1.0 and c.rung == 0):
         c.outcome = STALLED
+    elif c.patience <= 0:
+        c.outcome = SPENT
+
+
+def deepest_safe(c: Cursor, error: float, advice: Floats) -> int:
+    """advice[i, j] is the largest error on rung i at which the model expects rung j to pass."""
+    rung = c.rungs - 1
+    if error > 1.0:
+        rung = max(c.rung - 1, 0)
+    while rung > 0 and error >= advice[c.rung * MAX_RUNGS + rung]:
+        rung -= 1
+    return rung

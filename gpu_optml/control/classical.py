@@ -17,6 +17,12 @@ def pi_rule(tableau: Tableau) -> Feedback:
     return Feedback(0.9, 0.7 / q, 0.4 / q, 1 / q, growth=5.0, growth_after_retry=5.0)
 
 
+def opening_rule(tableau: Tableau) -> Feedback:
+    """Finds the right step in two or three attempts, where PI's memory would hold it back."""
+    exponent = 1 / tableau.error_order
+    return Feedback(0.8, exponent, 0.0, exponent, growth=10.0, growth_after_retry=1.0)
+
+
 class FixedRule:
     """Follows one feedback rule, from `first_step` or else from Hairer's estimate."""
 

@@ -1,13 +1,13 @@
 """The learned controller: PI until stability limits the step, then cycles that a model picks."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 from ..arrays import Array
 from ..plan import Cycles, Log, Plan, Sensors
 from ..rules import STALLED, Cursor
 from ..tableau import Tableau
-from .classical import pi_rule
+from .classical import opening_rule, pi_rule
 from .ladder import ladder_for
 from .pair_choice import PairChoice
 from .radius_watch import RadiusWatch
@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from .advisor import Advisor
 
 _SHORT_PLAN = 16
+_OPENING_PLAN = 3
 _TRIAL_PLAN = 4
 _LEAST_PAUSE = 8
 _WORTH_PROBING = 50  # steps still to go
@@ -33,8 +34,8 @@ class _Progress:
     stiff_at: int = 0  # the attempt at which stability last limited the step, or 0
     slack: float = 1.0  # by which PI's steps passed the limit that the radius implies
     attempts_saved: float = 0.0  # over PI, since it last ran
-    pause: float = _LEAST_PAUSE  # attempts of PI after leaps have failed
-    resume_at: float = 0.0
+    pause: int = _LEAST_PAUSE  # attempts of PI after leaps have failed
+    resume_at: int = 0
     # Where the favourite stood on its ladder when a trial began.
     wanted: int = 0
     source_rung: int = -1
@@ -78,13 +79,18 @@ class Learned:
             self._watch.follow(done, sensors)
             if not self._watch.radius:
                 self._fall_back(cursor)
-        elif done >= max(now.resume_at, 1):
+        elif done >= max(now.resume_at, _SHORT_PLAN):
             self._review_pi(cursor)
         now.plan_start = cursor.t
         if now.leaping:
             return self._cycles(cursor)
-        tableau, wait = self._pairs[now.pair], int(now.resume_at) - done
+        tableau, wait = self._pairs[now.pair], now.resume_at - done
         attempts = min(wait if wait > 0 else max(_SHORT_PLAN, done // 8), 4 * sensors.plan_length)
+        if not done:
+            return Plan(tableau, opening_rule(tableau), _OPENING_PLAN)
+        if tableau not in self._pairs[:_SMOOTH]:
+            # PI aims at a sixth of the tolerance, which only a noisy error estimate calls for.
+            return Plan(tableau, replace(pi_rule(tableau), safety=0.94), attempts)
         return Plan(tableau, pi_rule(tableau), attempts)
 
     def learn(self, cursor: Cursor, log: Log) -> None:
@@ -158,6 +164,8 @@ class Learned:
         if (steady or sensors.radius_is_bound) and step < cursor.max_step / 1.5:
             watch.find(done, sensors)
             excess = watch.radius / self._pairs[now.pair].stability_limit
+            if watch.spin:
+                self._pause(done, 2 * now.pause)  # such probes take long, and seldom find news
             if watch.spin * step > 1.8:
                 now.pair, now.stiff_at = self._leapers - 1, done
             elif 0.8 < excess * step < (4 if sensors.radius_is_bound else 1.5):
@@ -208,12 +216,14 @@ class Learned:
         now.pair, cursor.position, cursor.idle = choice.running, 0, 0
         return True
 
+    def _pause(self, done: int, attempts: int) -> None:
+        self._now.pause, self._now.resume_at = attempts, done + attempts
+
     def _fall_back(self, cursor: Cursor) -> None:
         """Hand over to PI: for twice as long as the last time, unless the leaps have paid."""
         now = self._now
         now.leaping, now.stiff_at = False, cursor.accepted + cursor.rejected
-        now.pause = _LEAST_PAUSE if now.attempts_saved > 4 else 2 * now.pause
-        now.resume_at = now.stiff_at + now.pause
+        self._pause(now.stiff_at, _LEAST_PAUSE if now.attempts_saved > 4 else 2 * now.pause)
         self._watch.interval = 0.0
         cursor.proposal = self._pairs[now.pair].stability_limit / cursor.radius
         if cursor.error > 1:

@@ -1,7 +1,8 @@
 """The acceptance models. Nothing here reads a tensor back to the host.
 
 A model scores a row of features; a score above 0 predicts "accepted". It is fitted to labels
-of +1 and -1 through their margins, label · score + offset.
+through their margins, label · score + offset. A label is +1 for accepted and -1 for rejected,
+or nearer to 0 for a sample that should count less.
 """
 
 from collections.abc import Callable
@@ -28,9 +29,7 @@ class Model(Protocol):
     def score(self, features: Tensor) -> Tensor: ...
 
     def fit(self, features: Tensor, labels: Tensor, offsets: Tensor) -> None:
-        """Go on from the current weights. Either each row has a label, in a column; or
-        all have the same few, and `offsets` has a column for each.
-        """
+        """Go on from the current weights. `labels` has a row of samples for each row of features."""
 
 
 class GradientModel:
@@ -71,26 +70,28 @@ class OnlineModel:
     def __init__(self, loss: str, spread: Tensor, memory: float) -> None:
         self._push, self._keep = PUSHES[loss], 1 - 1 / memory
         self._prior = spread**-2
-        self.weights, self._precision = torch.zeros_like(spread), self._prior.clone()
-        self.tensors = {"weights": self.weights, "precision": self._precision}
+        self._weights, self._precision = torch.zeros_like(spread), self._prior.clone()
+        self.tensors = {"weights": self._weights, "precision": self._precision}
 
     def score(self, features: Tensor) -> Tensor:
-        return features @ self.weights
+        return features @ self._weights
 
     def fit(self, features: Tensor, labels: Tensor, offsets: Tensor) -> None:
-        margins = torch.addr(offsets, self.score(features), labels)
-        gradient = (self._push(margins) @ labels) @ features
+        margins = torch.addcmul(offsets, self.score(features).unsqueeze_(1), labels)
+        gradient = torch.linalg.vecdot(self._push(margins), labels) @ features
+        features = features * labels[:, :1]  # a row's labels differ only in sign
         before = self._precision.lerp(self._prior, 1 - self._keep ** len(features))
         torch.add(before, features.square().sum(0), alpha=_CURVATURE, out=self._precision)
         direction = gradient / self._precision
         change = features @ direction
         curvature = (before @ direction.square()).add_(change @ change, alpha=_CURVATURE)
-        self.weights.addcmul_(direction, (gradient @ direction) / curvature.clamp_(min=1e-300))
+        self._weights.addcmul_(direction, (gradient @ direction) / curvature.clamp_(min=1e-300))
 
 
 class ModuleModel:
     """A user's torch module, from (rows, features) to one score a row, under the logistic loss."""
 
+    @torch.inference_mode(False)
     def __init__(self, module: torch.nn.Module, width: int, device: str) -> None:
         self._module = module.to(device, torch.float64)
         self.score(torch.zeros(2, width, dtype=torch.float64, device=device))  # sizes lazy layers
@@ -100,8 +101,11 @@ class ModuleModel:
     def score(self, features: Tensor) -> Tensor:
         return self._module(features).reshape(len(features))
 
+    @torch.inference_mode(False)
     @torch.enable_grad()
     def fit(self, features: Tensor, labels: Tensor, offsets: Tensor) -> None:
+        # Tensors made in the caller's inference mode cannot take part in autograd.
+        features, labels = features.clone(), labels.clone()
         parameters = [p for p in self._module.parameters() if p.requires_grad]
         for _ in range(_PASSES if parameters else 0):
             margins = labels * self._module(features).reshape(-1, 1) + offsets

@@ -24,10 +24,17 @@ class ControlSettings:
     model: Any = "logistic"  # a name, or a torch.nn.Module
     observations: int = 25
     window: int = 10
-    threshold: float = 0.6
+    threshold: float | None = None
     shrink_factor: float = 0.8
     max_shrinks: int = 5
     samples: int = 10
+
+    @property
+    def trust_above(self) -> float:
+        """`learned` forgives more: a rejected leap costs one attempt, and a good one saves many."""
+        if self.threshold is None:
+            return 0.3 if self.controller == "learned" else 0.6
+        return self.threshold
 
     def __post_init__(self) -> None:
         for name, known in (
@@ -44,7 +51,7 @@ class ControlSettings:
                 raise InputError(
                     f"{name} must be a whole number from {least} to {_LARGEST_COUNT}, not {value!r}"
                 )
-        if not isinstance(self.threshold, Real) or not 0 <= self.threshold <= 1:
+        if not isinstance(self.trust_above, Real) or not 0 <= self.trust_above <= 1:
             raise InputError(f"threshold must lie from 0 to 1, not {self.threshold!r}")
         if not isinstance(self.shrink_factor, Real) or not 0 < self.shrink_factor < 1:
             raise InputError(f"shrink_factor must lie between 0 and 1, not {self.shrink_factor!r}")

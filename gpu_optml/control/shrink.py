@@ -39,7 +39,7 @@ class Shrink:
         if not self._fitted:
             return Plan(self._tableau, self._rule, 1)
         predictions = self._model.score(candidates) > 0
-        trusted = self._window.accuracy() > self._settings.threshold
+        trusted = self._window.accuracy() > self._settings.trust_above
         shrinks = (~predictions[:-1] & trusted).cumprod(0).sum(0, keepdim=True)
         self._prediction = predictions.index_select(0, shrinks)
         return Plan(self._tableau, self._rule, 1, self._factors.index_select(0, shrinks))

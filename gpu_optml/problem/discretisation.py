@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 from array_api_compat import array_namespace, device
-from sympy import Expr, Symbol
+from sympy import Add, Expr, Pow, Symbol, powsimp
 
 from ..arrays import Array, to_host
 from ..codegen.array_code import array_function, evaluate
@@ -41,15 +41,23 @@ class Discretisation:
     def array_rhs(self, like: Array) -> Callable[[float, Array], Array]:
         """The right-hand side for states of the same library, dtype and device as `like`."""
         xp, stencil = array_namespace(like), self.stencil
-        neighbours = [n.symbol for n in stencil.neighbours]
-        rates = self._bind(stencil.rates, like, neighbours)
-        shifts = [self._shifter(n, like) for n in stencil.neighbours]
+        reactions = self._bind(self._reactions, like)
+        # Diffusion is added axis by axis, so that few shifted copies exist at a time.
+        diffusions = []
+        for low, high in zip(stencil.neighbours[::2], stencil.neighbours[1::2], strict=True):
+            terms = Add.make_args(stencil.rates[low.field])
+            term = Add(*(term for term in terms if term.has(low.symbol)))
+            function = self._bind([term], like, [low.symbol, high.symbol])
+            diffusions.append((low.field, function, *(self._shifter(n, like) for n in (low, high))))
 
         def rhs(t: float, y: Array) -> Array:
             result = xp.empty_like(y)
             with np.errstate(all="ignore"):  # a NaN is rejected, and reported if it stays
-                for i, rate in enumerate(rates(t, y, *(shift(t, y) for shift in shifts))):
+                for i, rate in enumerate(reactions(t, y)):
                     result[i, ...] = rate
+                del rate
+                for i, diffusion, below, above in diffusions:
+                    result[i, ...] += diffusion(t, y, below(t, y), above(t, y))[0]
             return result
 
         return rhs
@@ -86,11 +94,21 @@ class Discretisation:
         return radius
 
     @cached_property
-    def _reaction_jacobian(self) -> list[Expr]:
+    def _reactions(self) -> list[Expr]:
         # With each neighbour equal to the cell itself, only the reaction is left.
         level = {n.symbol: self.stencil.fields[n.field] for n in self.stencil.neighbours}
-        reactions = [rate.xreplace(level) for rate in self.stencil.rates]
-        return [reaction.diff(u) for reaction in reactions for u in self.stencil.fields]
+        return [rate.xreplace(level) for rate in self.stencil.rates]
+
+    @cached_property
+    def _reaction_jacobian(self) -> list[Expr]:
+        entries = [reaction.diff(u) for reaction in self._reactions for u in self.stencil.fields]
+        # SymPy derives u^p as p·u^p/u, which would be undefined at u = 0.
+        return [
+            powsimp(entry, combine="exp")
+            if any(not p.exp.is_Number for p in entry.atoms(Pow))
+            else entry
+            for entry in entries
+        ]
 
     @cached_property
     def _diffusion_radii(self) -> np.ndarray:
