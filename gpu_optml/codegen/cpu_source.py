@@ -9,8 +9,8 @@ from sympy import Expr, Function, Pow
 
 from .. import rules
 from ..engines.cpu_simd import VECTOR_BYTES
-from ..problem.description import TIME
-from ..problem.stencil import Neighbour, Stencil
+from ..problem.description import TIME, field_symbol
+from ..problem.stencil import HIGH, Neighbour, Stencil
 from ..tableau import Tableau
 from .cpu_pipeline import Pipeline
 from .hoist import Hoister
@@ -25,6 +25,7 @@ AXIS_ROLES = {1: "x", 2: "xp", 3: "xmp"}
 LAYOUT = (
     "width",
     "plane",
+    "pitch",
     *(f"{role}_{what}" for role in "pmx" for what in ("stored", "cells", "low", "high")),
 )
 
@@ -39,6 +40,7 @@ class TileSource:
     """A tile kernel, and the scratch space that it needs."""
 
     text: str
+    streaming: bool
     planes: int  # each of `plane` values
     rows: int  # each of `width` values, after the planes
     doubles: int  # after the rows
@@ -58,7 +60,8 @@ def team_source(slots: dict[str, int]) -> str:
     )
 
 
-def tile_source(stencil: Stencil, tableau: Tableau, dtype: np.dtype) -> TileSource:
+def tile_source(stencil: Stencil, tableau: Tableau, dtype: np.dtype, streaming: bool) -> TileSource:
+    """With `streaming`, the kernel is one for grids that do not fit in cache."""
     roles, lanes = AXIS_ROLES[stencil.dimensions], VECTOR_BYTES // dtype.itemsize
     axes = dict.fromkeys("pmx", Reach(0, False))
     for axis, role in enumerate(roles):
@@ -72,12 +75,15 @@ def tile_source(stencil: Stencil, tableau: Tableau, dtype: np.dtype) -> TileSour
         "cpu_tile.py.jinja",
         real=dtype.name,
         lanes=lanes,
+        streaming=streaming,
         dimensions=stencil.dimensions,
         axes=axes,
         fsal=tableau.fsal,
         levels=pipeline.levels,
         fractions=[level.fraction for level in pipeline.levels[1:]],
         layout=[(name, f"layout[{i}]") for i, name in enumerate(LAYOUT)],
+        slots=pipeline.planes,
+        slots_at=len(LAYOUT) + 3 * len(stencil.tables),
         x_margin=x_margin,
         clock_first=planes,
         clock_rows=len(physics["vector_clocks"]),
@@ -85,6 +91,7 @@ def tile_source(stencil: Stencil, tableau: Tableau, dtype: np.dtype) -> TileSour
     )
     return TileSource(
         text,
+        streaming,
         planes,
         rows=tableau.cost * len(physics["vector_clocks"]),
         doubles=tableau.cost * len(physics["scalar_clocks"]),
@@ -120,7 +127,12 @@ def _physics(stencil: Stencil) -> dict[str, Any]:
     walls = _walls(ghosts, roles, printer)
     starts = {w: len(LAYOUT) + 3 * i for i, w in enumerate(stencil.tables)}
     rows = {
-        w: f"layout[{i}] + p * layout[{i + 1}] + m * layout[{i + 2}]" for w, i in starts.items()
+        w: f"layout[{i}]"
+        + "".join(
+            f" + {role} * layout[{i + 1 + 'pm'.index(role)}]"
+            for role in (roles[axis] for axis in stencil.tables[w].axes if axis)
+        )
+        for w, i in starts.items()
     }
     return {
         "fields": stencil.fields,
@@ -139,7 +151,7 @@ def _physics(stencil: Stencil) -> dict[str, Any]:
         "walls": walls,
         "rates": printer.assignments((f"rate{i}" for i in range(len(rates))), rates),
         "located": [
-            *("width", "plane", "clock", "inner", "outer", "x_low", "x_high", "x_cells"),
+            *("width", "plane", "clock", "x_low", "x_high", "x_cells"),
             *(wall["flag"] for wall in walls if wall["axis"] != "x"),
             *(f"{w}_row" for w in along_x),
             *(*stencil.constants, *across, *by_time.parts, *by_row.parts),
@@ -167,11 +179,20 @@ def _walls(ghosts: dict[Neighbour, Expr], roles: str, printer: Printer) -> list[
 
 def _neighbour_load(neighbour: Neighbour, roles: str) -> str:
     row = {
-        "x": ("here - 1", "here + 1"),
+        "x": ("here - V", "here + V"),
         "m": ("here - width", "here + width"),
         "p": ("before", "after"),
     }[roles[neighbour.axis]][neighbour.end]
-    return f"load(scratch, {row} + {neighbour.field} * plane + x)"
+    beside, u = (
+        f"load(scratch, {row} + {neighbour.field} * plane + x)",
+        field_symbol(neighbour.field),
+    )
+    if neighbour.axis > 0:
+        return beside
+    # A load one cell aside would straddle two cache lines.
+    return (
+        f"slide({u}, {beside}, 1)" if neighbour.end == HIGH else f"slide({beside}, {u}, LAST_LANE)"
+    )
 
 
 def _costly(part: Expr) -> bool:

@@ -23,6 +23,7 @@ from .cpu_layout import (
     Tiling,
     aligned_zeros,
     pack_tables,
+    state_buffer,
     useful_threads,
 )
 from .fused import FusedEngine
@@ -35,6 +36,7 @@ KERNEL, LAYOUT, BOXES, CONSTANTS, TABLES, SCRATCH, SCRATCH_BYTES, THREADS, SHARE
 CLAIMED, DONE, SUM, FIRST_TILE, LAST_TILE = range(5)
 LINE = 16
 _SLOTS = {name: value for name, value in globals().items() if name.isupper() and type(value) is int}
+_CACHE_BYTES = 24 << 20  # of a last-level cache, that a run can hope to keep
 _INT64 = np.dtype(np.int64)
 
 
@@ -68,7 +70,7 @@ class CpuEngine(FusedEngine):
         self.threads = useful_threads(grid, threads or available_cores())
         self._dtype = y0.dtype
         # Pages that are never touched cost nothing, such as the slopes of a pair that has none.
-        buffers = [aligned_zeros(y0.size, y0.dtype, 13 * i).reshape(grid.shape) for i in range(4)]
+        buffers = [state_buffer(grid, y0.dtype, skew=13 * i) for i in range(4)]
         buffers[0][...] = y0
         self._buffers = {buffer.ctypes.data: buffer for buffer in buffers}
         self._tables, self._table_places = pack_tables(grid, y0.dtype)
@@ -153,12 +155,13 @@ class CpuEngine(FusedEngine):
             raise InputError(
                 f"the fused engine takes pairs of up to {MAX_STAGES} stages: use engine 'array'"
             )
-        source = tile_source(self.grid.stencil, tableau, self._dtype)
+        held = self.stored()[0].nbytes * (4 if tableau.fsal else 2)
+        source = tile_source(self.grid.stencil, tableau, self._dtype, held > _CACHE_BYTES)
         tiling = Tiling(self.grid, source, self._dtype, self.threads)
         per_thread = -(-tiling.scratch_size // 1024) * 1024
         return _Kernel(
             import_source(source.text).tile.address,
-            np.array(tiling.layout + self._table_places, np.int64),
+            np.array(tiling.layout + self._table_places + tiling.slots, np.int64),
             tiling.boxes,
             tiling.shares,
             aligned_zeros(self.threads * per_thread, self._dtype).reshape(self.threads, -1),

@@ -12,11 +12,11 @@ from .cpu_simd import VECTOR_BYTES
 MAX_STAGES = 16
 SHARES_PER_THREAD = 4
 _TABLE_MARGIN = 3 * MAX_STAGES  # cells; more than a tile's margin and one vector
-# What a tile keeps in flight, by dimensions. Longer rows than fit the first-level cache save
-# on overlap in 2-D; planes can only hope for the second level.
-_TILE_BYTES = {1: 32 << 10, 2: 256 << 10, 3: 768 << 10}
-_WIDEST_3D_TILE = 160
-_CELLS_PER_THREAD = 3000  # with fewer, meeting takes longer than the work saved
+# What a tile keeps in flight, by dimensions: rows fit in the first-level cache, while planes
+# can only hope for the second.
+_TILE_BYTES = {1: 32 << 10, 2: 32 << 10, 3: 640 << 10}
+_WIDEST_3D_BYTES = 1280
+_CELLS_PER_THREAD = 4000  # with fewer, meeting takes longer than the work saved
 
 
 def aligned_zeros(count: int, dtype: np.dtype, skew: int = 0) -> np.ndarray:
@@ -24,6 +24,20 @@ def aligned_zeros(count: int, dtype: np.dtype, skew: int = 0) -> np.ndarray:
     raw = np.zeros(count * dtype.itemsize + 4096 + VECTOR_BYTES, np.uint8)
     start = (skew * VECTOR_BYTES - raw.ctypes.data) % 4096
     return raw[start : start + count * dtype.itemsize].view(dtype)
+
+
+def state_buffer(grid: Discretisation, dtype: np.dtype, skew: int) -> np.ndarray:
+    """Zeros in `grid.shape`, with the own cells of each row padded to whole, aligned vectors."""
+    lead, pitch = _pitch(grid, dtype)
+    padded = aligned_zeros(math.prod(grid.shape[:-1]) * pitch, dtype, skew)
+    return padded.reshape(*grid.shape[:-1], pitch)[..., lead : lead + grid.shape[-1]]
+
+
+def _pitch(grid: Discretisation, dtype: np.dtype) -> tuple[int, int]:
+    """The padding before a row, and the distance between rows."""
+    lanes = VECTOR_BYTES // dtype.itemsize
+    lead = -grid.slab.halo % lanes if grid.stencil.dimensions == 1 else 0
+    return lead, -(-(lead + grid.shape[-1]) // lanes) * lanes
 
 
 def useful_threads(grid: Discretisation, allowed: int) -> int:
@@ -70,13 +84,16 @@ class Tiling:
         cuts[roles[-1]] += grid.slab.halo
         tiles = product(*(pairwise(cuts[role]) for role in "pmx"))
         self.boxes = np.array(list(tiles), np.int64).reshape(-1, 6)
-        self.shares = _cuts(len(self.boxes), SHARES_PER_THREAD * threads, 1)
+        # Small shares even out the threads' speeds, but would drag cached data between cores.
+        self.shares = _cuts(
+            len(self.boxes), threads * (SHARES_PER_THREAD if source.streaming else 1), 1
+        )
 
         # An odd number of vectors spreads the rings' rows over the cache's sets.
         width = lanes * ((-(-largest["x"] // lanes) + 2 * source.x_margin // lanes) | 1)
         plane = width * (largest["m"] + 2 * source.m_margin)
         self.scratch_size = source.planes * plane + (source.rows + 2) * width + 2 * source.doubles
-        values = {"width": width, "plane": plane}
+        values = {"width": width, "plane": plane, "pitch": _pitch(grid, dtype)[1]}
         for role in "pmx":
             stored, cells, low = 1, 1, 0
             if role in roles:
@@ -86,6 +103,9 @@ class Tiling:
             values |= {f"{role}_stored": stored, f"{role}_cells": cells}
             values |= {f"{role}_low": low, f"{role}_high": low + cells - 1}
         self.layout = [values[name] for name in LAYOUT]
+        #: Where each of the rings' slots starts, twice over, so that turning needs no division.
+        fields = grid.shape[0]
+        self.slots = 2 * list(range(0, source.planes * plane, fields * plane))
 
 
 def _extents(grid: Discretisation) -> dict[str, int]:
@@ -97,16 +117,19 @@ def _extents(grid: Discretisation) -> dict[str, int]:
 def _piece_counts(
     extents: dict[str, int], dimensions: int, source: TileSource, itemsize: int, threads: int
 ) -> dict[str, int]:
-    cells = max(_TILE_BYTES[dimensions] // (source.planes * itemsize), 256)  # in one plane
-    along_x = -(-extents["x"] // (_WIDEST_3D_TILE * 8 // itemsize if dimensions == 3 else cells))
+    cells = max(_TILE_BYTES[dimensions] // (source.planes * itemsize), 8 * source.x_margin - 32)
+    columns = _WIDEST_3D_BYTES // itemsize if dimensions == 3 else cells
+    along_x = max(math.ceil(extents["x"] / columns - 0.3), 1)  # a cut costs more than a tight fit
     rows = cells // (extents["x"] // along_x + source.x_margin) - 2 * source.m_margin
     along_m = -(-extents["m"] // max(rows, 3 * source.m_margin, 1))
-    # Cut across the pipeline only to give every thread the same number of tiles.
-    tiles = along_x * along_m
-    along_p = threads // math.gcd(tiles, threads) if tiles < 4 * threads else 1
-    if extents["p"] < 8 * along_p:
-        along_p = max(extents["p"] // 8, 1)
-        along_x = -(-along_x // threads) * threads
+    # Threads that share rows would fight over cache lines, so in 2-D each gets its own.
+    along_p = threads if dimensions == 2 else threads // math.gcd(along_m, threads)
+    if along_m >= SHARES_PER_THREAD * threads:
+        along_p = 1
+    elif along_p > (thickest := max(extents["p"] // 8, 1)):
+        along_p = thickest
+        groups = -(-threads // along_p)
+        along_x = -(-along_x // groups) * groups
     return {"p": along_p, "m": along_m, "x": along_x}
 
 

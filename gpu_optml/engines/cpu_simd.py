@@ -138,11 +138,6 @@ def _address(builder: Any, vector: Vector, pointer: Any, index: Any) -> Any:
     return builder.bitcast(builder.gep(pointer, [index]), vector.llvm.as_pointer())
 
 
-def _mask(builder: Any, vector: Vector, bits: Any) -> Any:
-    narrow = builder.trunc(bits, ir.IntType(vector.lanes))
-    return builder.bitcast(narrow, ir.VectorType(ir.IntType(1), vector.lanes))
-
-
 @intrinsic
 def load(typing: Any, pointer: Any, index: Any) -> Any:
     vector = Vector(pointer.dtype)
@@ -179,17 +174,22 @@ def store(typing: Any, pointer: Any, index: Any, value: Any) -> Any:
 
 
 @intrinsic
-def store_first(typing: Any, pointer: Any, index: Any, value: Any, count: Any) -> Any:
-    """Store only the first `count` lanes."""
+def stream(typing: Any, pointer: Any, index: Any, value: Any) -> Any:
+    """Store to an aligned address, past the caches. Others see it after `end_streams`."""
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
-        pointer, index, vector, count = values
-        bits = builder.sub(builder.shl(count.type(1), count), count.type(1))
-        arguments = vector, _address(builder, value, pointer, index), _I32(4)
-        name = f"llvm.masked.store.{value.suffix}.p0"
-        _call(builder, name, ir.VoidType(), *arguments, _mask(builder, value, bits))
+        stored = builder.store(values[2], _address(builder, value, *values[:2]), align=VECTOR_BYTES)
+        stored.set_metadata("nontemporal", builder.module.add_metadata([_I32(1)]))
 
-    return types.void(pointer, types.intp, value, types.intp), generate
+    return types.void(pointer, types.intp, value), generate
+
+
+@intrinsic
+def end_streams(typing: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        builder.fence("seq_cst")
+
+    return types.void(), generate
 
 
 @intrinsic
@@ -197,7 +197,9 @@ def blend(typing: Any, bits: Any, chosen: Any, other: Any) -> Any:
     """`chosen` in the lanes whose bit is set, `other` in the rest."""
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        return builder.select(_mask(builder, other, values[0]), values[1], values[2])
+        narrow = builder.trunc(values[0], ir.IntType(other.lanes))
+        mask = builder.bitcast(narrow, ir.VectorType(ir.IntType(1), other.lanes))
+        return builder.select(mask, values[1], values[2])
 
     return other(types.int64, chosen, other), generate
 
@@ -225,3 +227,27 @@ def as_doubles(typing: Any, pointer: Any, index: Any) -> Any:
         return builder.bitcast(builder.gep(values[0], [values[1]]), ir.DoubleType().as_pointer())
 
     return types.CPointer(types.float64)(pointer, types.intp), generate
+
+
+@intrinsic(prefer_literal=True)
+def slide(typing: Any, left: Any, right: Any, lanes: Any) -> Any:
+    """The vector that starts a constant number of `lanes` into `left`, and goes on in `right`."""
+    if not isinstance(lanes, types.IntegerLiteral):
+        return None
+    order = [lanes.literal_value + i for i in range(left.lanes)]
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return builder.shuffle_vector(*values[:2], ir.VectorType(_I32, left.lanes)(order))
+
+    return left(left, right, lanes), generate
+
+
+@intrinsic
+def prefetch(typing: Any, pointer: Any, index: Any) -> Any:
+    """Call a line into the second-level cache. Any address is safe."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        line = builder.bitcast(builder.gep(values[0], [values[1]]), ir.IntType(8).as_pointer())
+        _call(builder, "llvm.prefetch.p0", ir.VoidType(), line, _I32(0), _I32(2), _I32(1))
+
+    return types.void(pointer, types.intp), generate
