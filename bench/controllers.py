@@ -20,8 +20,8 @@ from gpu_optml.engines.base import Task
 from gpu_optml.integrator import integrate
 from gpu_optml.methods import METHODS, RKF45
 
-from .suite import controller_suite, held_out
 from .processes import print_table
+from .suite import controller_suite, held_out
 
 TOLERANCES = (1e-4, 1e-6, 1e-8)
 SUITE, HELD_OUT = controller_suite(), held_out()
@@ -146,7 +146,7 @@ class OracleEngine(ArrayEngine):
             error = self.attempt(c.t, c.h, c.t_next)
             if rules.conclude(c, error, cycles, everything, self._log, self._trials):
                 self.commit()
-            if self.idle > 4:
+            if self.idle > 3:
                 c.outcome, c.position, self.idle = rules.STALLED, 0, 0
 
     def _deepest(self, highest):

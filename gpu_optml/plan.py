@@ -83,14 +83,18 @@ class Sensors(Protocol):
     """All that a controller may ask about the problem."""
 
     t_end: float
+    #: Values in the whole state.
+    size: int
     #: Attempts that cost enough to hide one round of training.
     plan_length: int
     #: Where the model lives, as torch names it.
     torch_device: str
-    #: The rounding of the state, in units of the tolerance.
-    noise_floor: float
     #: Whether `spectral_radius` is a bound that costs no evaluations, or else an estimate.
     radius_is_bound: bool
+
+    @property
+    def noise_floor(self) -> float:
+        """The rounding of the state, in units of the tolerance."""
 
     def first_step(self, error_order: int) -> float:
         """Hairer's estimate of a good first step."""

@@ -84,7 +84,7 @@ class Cursor:
     damped: int = 0  # 1 if damping steps came after that source
     trials: int = 0  # so far in this plan
     patience: int = 0  # rejected cycles that the plan still allows
-    idle: int = 0  # cycles in a row on the lowest rung
+    idle: int = 0  # cycles in a row that found no way up from the lowest rung
 
 
 def begin(c: Cursor, cycles: Floats, advice: Floats) -> None:
@@ -207,6 +207,9 @@ def climb(c: Cursor, error: float, cycles: Floats, advice: Floats, trials: Float
         trials[row + 3] = c.worst
         trials[row + 4] = float(c.damped)
         c.trials += 1
+    # Damping that still brings the error down is not idle.
+    if c.rung > 0 or c.worst > 0.7 * c.source_error:
+        c.idle += 1
     c.source_rung = c.rung
     c.source_error = c.worst
 
@@ -217,12 +220,11 @@ def climb(c: Cursor, error: float, cycles: Floats, advice: Floats, trials: Float
         # real axis. advice[0, 0] is the factor by which two damping steps are expected to help.
         c.position = -2
         c.wanted = min(deepest_safe(c, c.worst / max(advice[0], 1.0), advice), c.rung)
-    c.idle += 1
     if c.wanted > 0:
         c.idle = 0
     if error > 1.0:
         c.patience -= 1
-    if c.idle > 4 or (error > 1.0 and c.rung == 0):
+    if c.idle > 3 or (error > 1.0 and c.rung == 0):
         c.outcome = STALLED
     elif c.patience <= 0:
         c.outcome = SPENT

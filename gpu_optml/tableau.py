@@ -74,8 +74,11 @@ class Tableau:
         b: Sequence[Coefficient],
         embedded: Sequence[Coefficient],
     ) -> None:
-        rows = [tuple(map(Fraction, row)) for row in a]
-        if not len(rows) == len(b) == len(embedded):
+        try:
+            *rows, high, low = (tuple(Fraction(x) for x in row) for row in (*a, b, embedded))
+        except (TypeError, ValueError, ArithmeticError) as error:
+            raise InputError(f"tableau {name!r} must hold finite numbers: {error}") from error
+        if not len(rows) == len(high) == len(low):
             raise InputError(f"tableau {name!r}: a, b and embedded need one entry per stage")
         if any(len(row) < i or any(row[i:]) for i, row in enumerate(rows)):
             raise InputError(
@@ -83,8 +86,8 @@ class Tableau:
             )
         object.__setattr__(self, "name", name)
         object.__setattr__(self, "a", tuple(row[:i] for i, row in enumerate(rows)))
-        object.__setattr__(self, "b", tuple(map(Fraction, b)))
-        object.__setattr__(self, "embedded", tuple(map(Fraction, embedded)))
+        object.__setattr__(self, "b", high)
+        object.__setattr__(self, "embedded", low)
         if self.error_order < 2 or self.b == self.embedded:
             raise InputError(f"tableau {name!r}: b and embedded must differ, and each sum to 1")
 

@@ -60,7 +60,13 @@ def test_results_have_the_shape_of_y0_and_a_last_axis_of_time(lib, shape):
     times = np.array([0, 0.3, 1])
     expected = np.multiply.outer(start, np.exp(-times))
     result = solve_ivp(
-        decay, (0, 1), lib(start), t_eval=times, dense_output=True, events=lambda t, y: t - 0.3
+        decay,
+        (0, 1),
+        lib(start),
+        t_eval=times,
+        dense_output=True,
+        events=lambda t, y: t - 0.3,
+        rtol=1e-4,
     )
     assert type(result.y) is type(lib(start))
     assert_close(result.y, expected, 1e-3)

@@ -75,7 +75,12 @@ def make_parser() -> argparse.ArgumentParser:
     option("--model", "what predicts whether a step passes", choices=MODEL_NAMES)
     option("--observations", "state components that shrink's model sees", "O", type=int)
     option("--window", "predictions on which the model is validated", "W", type=int)
-    option("--threshold", "accuracy above which it is trusted", "P", type=float)
+    option(
+        "--threshold",
+        "accuracy above which it is trusted (default: 0.3; shrink 0.6)",
+        "P",
+        type=float,
+    )
     option("--shrink-factor", "on a step that it expects to fail", "F", type=float)
     option("--max-shrinks", "of one step", "M", type=int)
     option("--samples", "accepted, and rejected, samples that it trains on", "K", type=int)

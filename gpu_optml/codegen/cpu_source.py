@@ -18,7 +18,6 @@ from .printer import Printer
 from .records import CURSOR_DTYPE
 from .templates import render
 
-
 #: The kernel's names for the problem's axes, x first, by the number of dimensions.
 AXIS_ROLES = {1: "x", 2: "xp", 3: "xmp"}
 #: The integers that the kernel reads from `layout`, before three for each table.

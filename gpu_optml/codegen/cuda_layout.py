@@ -27,7 +27,11 @@ _INPUT_BYTES_PER_THREAD = 64
 _TIMED_BYTES = 8 * 1024
 # Threads along x, y, z, by dimension. The smaller block runs two to a multiprocessor, so that
 # one computes while the other loads.
-_BLOCKS = {1: [(256,)], 2: [(64, 4), (32, 16), (64, 8)], 3: [(16, 16, 2)]}
+_BLOCKS: dict[int, list[tuple[int, ...]]] = {
+    1: [(256,)],
+    2: [(64, 4), (32, 16), (64, 8)],
+    3: [(16, 16, 2)],
+}
 
 
 @dataclass(frozen=True)

@@ -21,6 +21,7 @@ _LEAP_RATIO = 1.12  # between the leaps tried
 _LEAST_PROGRESS = 1.035  # in mean step, from one rung to the next
 _HIGHEST_PEAK = 1e14  # past this, round-off alone fails any useful tolerance
 _ROOT_FLOOR = 0.01  # no cycle may rely on |R| being smaller than this
+_ROUNDINGS = ((1, -1), (1, 0), (1, 1), (1.02, 1))  # factors on, and additions to, a mix's count
 _BLINDNESS = 50  # how much more a step may amplify a mode than its error estimate shows
 
 
@@ -80,7 +81,8 @@ def _best_cycle(tableau: Tableau, leap: float) -> np.ndarray | None:
     sizes = np.geomspace(0.3 * tableau.stability_limit, max(leap / 2, tableau.stability_limit), 150)
     growth = _log_growth(tableau, np.outer(x, sizes))
     room = _allowed(x) - _log_growth(tableau, leap * x)
-    # Dinkelbach's iteration, since the mean is a ratio. The cap keeps the leap the main step.
+    # Dinkelbach's iteration, since the mean is a ratio. Asking for a tenth more than the last
+    # mean keeps it from piling up ever more leaps of middling size.
     mean = leap
     for _ in range(4):
         mix = linprog(mean - sizes, A_ub=growth, b_ub=room, bounds=(0, leap))
@@ -97,9 +99,6 @@ def _best_cycle(tableau: Tableau, leap: float) -> np.ndarray | None:
             steps = sizes[np.searchsorted(np.cumsum(mix.x), quantiles)]
             candidates.append(_polish(tableau, np.append(steps, leap)))
     return max((c for c in candidates if c is not None), key=np.mean, default=None)
-
-
-_ROUNDINGS = ((1, -1), (1, 0), (1, 1), (1.02, 1))
 
 
 def _polish(tableau: Tableau, steps: np.ndarray) -> np.ndarray | None:
@@ -166,9 +165,8 @@ def main() -> None:
     for name, tableau in METHODS.items():
         ladder = design_ladder(tableau, longest=400)
         cycles = ",\n".join(f"   {json.dumps(cycle)}" for cycle in ladder.cycles)
-        entries.append(
-            f' "{name}": {{\n  "peaks": {json.dumps(ladder.peaks)},\n  "cycles": [\n{cycles}\n  ]\n }}'
-        )
+        body = f'  "peaks": {json.dumps(ladder.peaks)},\n  "cycles": [\n{cycles}\n  ]'
+        entries.append(f' "{name}": {{\n{body}\n }}')
         for cycle, peak in zip(ladder.cycles, ladder.peaks, strict=True):
             gain = np.mean(cycle) / tableau.stability_limit
             print(

@@ -79,7 +79,7 @@ class Learned:
             self._watch.follow(done, sensors)
             if not self._watch.radius:
                 self._fall_back(cursor)
-        elif done >= max(now.resume_at, _SHORT_PLAN):
+        elif done >= max(now.resume_at, 1):
             self._review_pi(cursor)
         now.plan_start = cursor.t
         if now.leaping:
@@ -159,8 +159,9 @@ class Learned:
         done, ahead = cursor.accepted + cursor.rejected, (sensors.t_end - cursor.t) / step
         if ahead < _WORTH_PROBING:
             return
-        # Probes cost evaluations, and a step that stability limits is a steady one.
-        steady = 0.7 < now.mean_step / step < 1.3
+        # Probes cost evaluations, and a step that stability limits is a steady one. But a large
+        # system's fine modes may oscillate, and must be found before a long step excites them.
+        steady = 0.7 < now.mean_step / step < 1.3 if done > _OPENING_PLAN else sensors.size >= 50
         if (steady or sensors.radius_is_bound) and step < cursor.max_step / 1.5:
             watch.find(done, sensors)
             excess = watch.radius / self._pairs[now.pair].stability_limit
@@ -168,7 +169,9 @@ class Learned:
                 self._pause(done, 2 * now.pause)  # such probes take long, and seldom find news
             if watch.spin * step > 1.8:
                 now.pair, now.stiff_at = self._leapers - 1, done
-            elif 0.8 < excess * step < (4 if sensors.radius_is_bound else 1.5):
+            elif done > _OPENING_PLAN and 0.8 < excess * step < (
+                4 if sensors.radius_is_bound else 1.5
+            ):
                 if now.stiff_at or ahead > _WORTH_LEAPING:
                     now.slack = max(1.0, excess * min(step, now.mean_step))
                     now.leaping, now.pair, now.attempts_saved = True, self._choice.running, 0.0

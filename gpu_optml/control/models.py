@@ -29,7 +29,7 @@ class Model(Protocol):
     def score(self, features: Tensor) -> Tensor: ...
 
     def fit(self, features: Tensor, labels: Tensor, offsets: Tensor) -> None:
-        """Go on from the current weights. `labels` has a row of samples for each row of features."""
+        """Go on from the current weights. A row of features may have several labels."""
 
 
 class GradientModel:
@@ -113,7 +113,7 @@ class ModuleModel:
             gradients = torch.autograd.grad(loss, parameters, materialize_grads=True)
             with torch.no_grad():
                 for parameter, gradient in zip(parameters, gradients, strict=True):
-                    parameter -= 0.02 * gradient.clamp(-1, 1)
+                    parameter.sub_(gradient.clamp(-1, 1), alpha=0.02)
 
 
 class ValidationWindow:

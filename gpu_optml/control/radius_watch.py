@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from ..plan import Sensors
 
-_ESTIMATE_MARGIN = 1.01  # power iteration comes from below
+_ESTIMATE_MARGIN = 1.005  # power iteration comes from below
 _TOLERATED_CHANGE = 0.002  # between two readings; cycles stay stable through this much
 
 

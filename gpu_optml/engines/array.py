@@ -76,7 +76,7 @@ class ArrayEngine(HostLoopEngine):
             self.torch_device = self.device_name = f"cuda:{y0.device.id}"
 
         self._y = self._y_new = reshaped(xp.asarray(y0, copy=True), (math.prod(y0.shape),))
-        self._size = self._y.shape[0] or 1
+        self.size = self._y.shape[0] or 1
         self._like = {"dtype": y0.dtype, "device": y0.device}
         self._dot = product_for(y0)
         self._call: Callable[..., Any] = operator.call
@@ -142,7 +142,7 @@ class ArrayEngine(HostLoopEngine):
         total = float(dot(scaled, scaled) + 0.0 * dot(scaled, tolerance))
         if math.isnan(total):
             self._check_progress(t, h)
-        return math.sqrt(total / self._size)
+        return math.sqrt(total / self.size)
 
     def commit(self) -> None:
         if self.on_step is not None:
@@ -224,7 +224,7 @@ class ArrayEngine(HostLoopEngine):
 
         def norm(vector: Array) -> float:
             scaled = abs(vector) / tolerance
-            return math.sqrt(float(self._dot(scaled, scaled)) / self._size)
+            return math.sqrt(float(self._dot(scaled, scaled)) / self.size)
 
         return norm
 

@@ -31,6 +31,7 @@ class Engine(ABC):
     """Holds the state, carries out plans, and serves as the controller's `Sensors`."""
 
     name: str
+    size: int
     #: The device in words, for people.
     device_name = "cpu"
     torch_device = "cpu"

@@ -147,8 +147,9 @@ class CpuEngine(FusedEngine):
     def _wake_helpers(self) -> None:
         for i, helper in enumerate(self._helpers):
             if helper is None or helper.done():
-                arguments = i + 1, *self._team_arguments
-                self._helpers[i] = self._pool.submit(self._team.assist, *arguments)
+                self._helpers[i] = self._pool.submit(
+                    self._team.assist, i + 1, *self._team_arguments
+                )
 
     def _compile(self, tableau: Tableau) -> _Kernel:
         if tableau.cost > MAX_STAGES:

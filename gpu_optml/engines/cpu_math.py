@@ -12,7 +12,7 @@ from numba.extending import overload
 from . import cpu_simd as simd
 from .cpu_simd import Vector, maximum, minimum, power_of_two
 
-_INLINE: dict[str, Any] = {"forceinline": True, "error_model": "numpy"}
+_INLINE: Any = {"forceinline": True, "error_model": "numpy"}
 _inline = njit(**_INLINE)
 _abs, _floor, _sqrt = map(simd.llvm_function, ("fabs", "floor", "sqrt"))
 
@@ -43,8 +43,8 @@ def _exponentials(vector: Vector) -> dict[str, Callable[..., Any]]:
         return (m + 1.0) * power_of_two(half) * power_of_two(n - half)
 
     def cosh(x: Any) -> Any:
-        grown = inline_exp(_abs(x))
-        return 0.5 * grown + 0.5 / grown
+        root = inline_exp(0.5 * _abs(x))  # exp(|x|) itself overflows too soon
+        return (0.5 * root) * root + 0.5 / (root * root)
 
     def tanh(x: Any) -> Any:
         n, m = split(minimum(40.0, 2.0 * _abs(x)))

@@ -28,7 +28,7 @@ class SlabEngine(HostLoopEngine):
     def __init__(self, local: FusedEngine, slabs: Sequence[Slab], comm: MPI.Comm) -> None:
         super().__init__(local.task)
         self._local, self._slabs, self._comm = local, slabs, comm
-        self.cursor, self.plan_length = local.cursor, local.plan_length
+        self.cursor, self.plan_length, self.size = local.cursor, local.plan_length, local.size
         self.device_name, self.torch_device = local.device_name, local.torch_device
         self.compile_seconds = local.compile_seconds
         local.total, local.largest = self._total, self._largest  # type: ignore[method-assign]
@@ -60,7 +60,7 @@ class SlabEngine(HostLoopEngine):
         if self._stale:  # a rejected attempt leaves the halo as it was
             self._exchange(self._tableau.cost)
             self._stale = False
-        return math.sqrt(self._total(self._local.attempt(t, h, t_next), h) / self._local.size)
+        return math.sqrt(self._total(self._local.attempt(t, h, t_next), h) / self.size)
 
     def commit(self) -> None:
         self._local.commit()
@@ -80,7 +80,7 @@ class SlabEngine(HostLoopEngine):
     def components(self, count: int) -> Array:
         state, slab = self.state, self._local.grid.slab
         xp, shape = array_namespace(state), self._local.grid.description.shape
-        flat = spread_indices(self._local.size, np.arange(count))
+        flat = spread_indices(self.size, np.arange(count))
         field, row, *others = np.array(np.unravel_index(flat, shape))
         mine = (slab.start <= row) & (row < slab.stop)
         index = tuple(xp.asarray(i[mine]) for i in (field, row - slab.start, *others))

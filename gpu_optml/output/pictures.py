@@ -24,7 +24,8 @@ def save_plot(path: Path, album: Album, shown: np.ndarray, settings: dict[str, A
     """Each field at the frames `shown`, above the step sizes and the model's accuracy."""
     height = len(_names(album)) * (0.75 + 1.75 * _aspect(album))
     figure = Figure((11, height + 3.2), _DPI, layout="constrained")
-    above, below = figure.subfigures(2, 1, height_ratios=[height, 2.9])
+    rows = figure.add_gridspec(2, height_ratios=[height, 2.9])
+    above, below = figure.add_subfigure(rows[0]), figure.add_subfigure(rows[1])
     title = (
         "{problem}: {method}, {controller} controller, {accepted:,} accepted, {rejected:,} rejected"
     )

@@ -22,7 +22,7 @@ def read_walls(
         if any(key in boundary for key in keys):
             raise boundary.error("give either one condition for every side, or one for each")
         wall = _condition(boundary, read)
-        return (wall and (wall, wall),) * dimensions
+        return ((wall, wall) if wall else None,) * dimensions
     for key in boundary.value:
         if (axis := str(key).split("_")[0]) in AXIS_NAMES[dimensions:]:
             raise boundary.child(key).error(f"the grid has no {axis} axis: remove this key")

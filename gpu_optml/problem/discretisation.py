@@ -48,7 +48,8 @@ class Discretisation:
             terms = Add.make_args(stencil.rates[low.field])
             term = Add(*(term for term in terms if term.has(low.symbol)))
             function = self._bind([term], like, [low.symbol, high.symbol])
-            diffusions.append((low.field, function, *(self._shifter(n, like) for n in (low, high))))
+            below, above = self._shifter(low, like), self._shifter(high, like)
+            diffusions.append((low.field, function, below, above))
 
         def rhs(t: float, y: Array) -> Array:
             result = xp.empty_like(y)

@@ -64,7 +64,9 @@ class SnapshotsOnDisk(Recorder):
 
     def close(self) -> str | None:
         left = self._journal.close()
-        return left and f"the snapshots so far are in {left}, which xarray.open_dataset reads"
+        return (
+            f"the snapshots so far are in {left}, which xarray.open_dataset reads" if left else None
+        )
 
 
 class SnapshotsInMemory(Recorder):
@@ -96,7 +98,7 @@ class StepsOnDisk(Recorder):
 
     def close(self) -> str | None:
         left = self._file.close()
-        return left and f"the attempts so far are in {left}"
+        return f"the attempts so far are in {left}" if left else None
 
 
 class StepsInMemory(Recorder):

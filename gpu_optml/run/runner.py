@@ -224,6 +224,7 @@ class Run:
             **vars(control),
             **{name: getattr(summary, name) for name in names.split()},
             "model": model,
+            "threshold": control.trust_above,
             "t_end": self.engine.t_end,
             "definition": json.dumps(self.job.table),
         }
