@@ -2,8 +2,8 @@
 
     python -m bench.study [--grid 128] [--seeds 3] [--out FOLDER]
 
-No controller draws random numbers. A seed stirs the initial state by 1e-14, which is enough
-to change a sequence of steps that hovers at the stability limit.
+Runs are deterministic, so a seed stirs the initial state by 1e-14. That is enough to change a
+sequence of steps that hovers at the stability limit, and with it the model's samples.
 """
 
 import argparse

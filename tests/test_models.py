@@ -109,6 +109,12 @@ def test_the_models_read_nothing_back_to_the_host(model, monkeypatch):
         bool(made.accuracy > 0)
 
 
+def test_a_log_kept_on_the_host_trains_a_model_on_another_device():
+    made = advisor(device="meta")
+    made.train(trials(10, 0.5, 11, 0.7))
+    assert made.advice().is_meta
+
+
 @pytest.mark.parametrize("controller", ["learned", "shrink"])
 def test_a_users_module_is_trained_even_in_inference_mode(controller):
     width = RUNGS + 3 if controller == "learned" else 26

@@ -90,6 +90,7 @@ class Advisor:
     def train(self, trials: Array) -> None:
         """Learn from rows of `rules`' trials, each of which it had predicted to pass."""
         rows = trials if isinstance(trials, Tensor) else torch.from_dlpack(trials)
+        rows = rows.to(self._move.device)  # an engine that loops in Python logs on the host
         _, before, _, after, damped = rows.unbind(1)
         self._window.record(after <= 1)
         self._fit((rows @ self._move).long(), (after / before).log_(), damped)

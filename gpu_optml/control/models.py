@@ -2,11 +2,12 @@
 
 A model scores a row of features; a score above 0 predicts "accepted". It is fitted to labels
 through their margins, label · score + offset. A label is +1 for accepted and -1 for rejected,
-or nearer to 0 for a sample that should count less.
+or nearer to 0 for a sample that should count less. A row of features may have several labels.
+Each fit goes on from the current weights; `tensors` holds all that a model has learned.
 """
 
 from collections.abc import Callable
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 import torch
@@ -22,21 +23,10 @@ _PASSES = 5
 _CURVATURE = 0.4  # of the logistic loss on a pair of samples that straddle the boundary
 
 
-class Model(Protocol):
-    #: All that the model has learned. Loading a checkpoint writes into these.
-    tensors: dict[str, Tensor]
-
-    def score(self, features: Tensor) -> Tensor: ...
-
-    def fit(self, features: Tensor, labels: Tensor, offsets: Tensor) -> None:
-        """Go on from the current weights. A row of features may have several labels."""
-
-
 class GradientModel:
-    """A linear model with an intercept, on scikit-learn's default learning rates.
+    """A linear model with an intercept, fitted as scikit-learn's SGDClassifier and Perceptron are.
 
-    Each of the five passes takes all its samples at once: taken singly, they would cost
-    hundreds of kernel launches for each fit.
+    That is five passes over the shuffled samples, one at a time, at their default learning rates.
     """
 
     def __init__(self, loss: str, width: int, device: str) -> None:
@@ -47,16 +37,16 @@ class GradientModel:
     def score(self, features: Tensor) -> Tensor:
         return features @ self._weights[:-1] + self._weights[-1]
 
-    def fit(self, features: Tensor, labels: Tensor, offsets: Tensor) -> None:
-        signed = labels * torch.nn.functional.pad(features, (0, 1), value=1.0)
-        count, penalty = len(features), 1e-4
-        for done in range(_PASSES):
-            rate, decay = 1.0, 1.0
-            if self._loss != "perceptron":
-                rate = 1 / (penalty * (1000 + done * count))
-                decay = (1 - rate * penalty) ** count
-            push = PUSHES[self._loss](torch.addmv(offsets, signed, self._weights))
-            self._weights.addmv_(signed.T, push, beta=decay, alpha=rate)
+    def fit(self, features: Tensor, labels: Tensor, seed: int) -> None:
+        samples = (labels * torch.nn.functional.pad(features, (0, 1), value=1.0)).unbind()
+        push, weights, random = PUSHES[self._loss], self._weights, np.random.default_rng(seed)
+        penalty = 0.0 if self._loss == "perceptron" else 1e-4
+        for start in range(1000, 1000 + _PASSES * len(samples), len(samples)):
+            for count, i in enumerate(random.permutation(len(samples)).tolist(), start):
+                rate = 1 / (penalty * count) if penalty else 1.0
+                weights.addcmul_(samples[i], push(samples[i].dot(weights)), value=rate)
+            if penalty:  # the product of the pass's factors 1 - rate · penalty
+                weights[:-1] *= (start - 1) / count
 
 
 class OnlineModel:
@@ -103,7 +93,7 @@ class ModuleModel:
 
     @torch.inference_mode(False)
     @torch.enable_grad()
-    def fit(self, features: Tensor, labels: Tensor, offsets: Tensor) -> None:
+    def fit(self, features: Tensor, labels: Tensor, offsets: Tensor | float = 0.0) -> None:
         # Tensors made in the caller's inference mode cannot take part in autograd.
         features, labels = features.clone(), labels.clone()
         parameters = [p for p in self._module.parameters() if p.requires_grad]

@@ -9,7 +9,7 @@ from ..plan import Log, Plan, Sensors
 from ..rules import Cursor
 from ..tableau import Tableau
 from .classical import classic_rule
-from .models import GradientModel, Model, ModuleModel, ValidationWindow, restore, saved
+from .models import GradientModel, ModuleModel, ValidationWindow, restore, saved
 from .settings import ControlSettings
 
 _FIRST_STEP = 1e-3
@@ -55,7 +55,11 @@ class Shrink:
         if self._fitted:
             rejections, acceptances = (min(count, k) for count in self._counts)
             features = torch.cat((self._samples[0, :rejections], self._samples[1, :acceptances]))
-            self._model.fit(features, self._labels[k - rejections : k + acceptances], self._zero)
+            labels = self._labels[k - rejections : k + acceptances]
+            if isinstance(self._model, GradientModel):
+                self._model.fit(features, labels, seed=sum(self._counts))
+            else:
+                self._model.fit(features, labels)
 
     def state_dict(self) -> dict[str, Any]:
         counts = dict(zip(("rejected", "accepted"), self._counts, strict=True))
@@ -81,9 +85,8 @@ class Shrink:
         self._candidates = zeros(settings.max_shrinks + 1, width)
         self._samples = zeros(2, settings.samples, width)
         self._labels = torch.cat((zeros(settings.samples, 1) - 1, zeros(settings.samples, 1) + 1))
-        self._zero = zeros(1)
         self._window = ValidationWindow(zeros(settings.window) + 1)
-        self._model: Model
+        self._model: GradientModel | ModuleModel
         if isinstance(settings.model, str):
             self._model = GradientModel(settings.model, width, device)
         else:
