@@ -11,6 +11,7 @@ from ivp_support import PAIRS, Counted, Heat, assert_close, event, on_every_libr
 
 from gpu_optml import solve_ivp
 from gpu_optml.arrays import to_host
+from gpu_optml.engines.array import ArrayEngine
 from gpu_optml.ivp import interpolant
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -170,3 +171,50 @@ heavy = {"torch", "cupy", "numba", "sympy", "scipy", "matplotlib", "xarray", "mp
 assert not heavy & set(sys.modules), heavy & set(sys.modules)
 """
     subprocess.run([sys.executable, "-c", script], check=True)
+
+
+def test_a_leap_out_of_the_domain_of_a_raising_fun_is_only_rejected():
+    def relax(t, y):
+        return [-1000 * (y[0] - 2 - 0.1 * (t > 3)), math.log(y[0]) - y[1]]
+
+    fun = Counted(relax)
+    result = solve_ivp(fun, (0, 5), [2.1, 0], log=True)
+    plain = solve_ivp(relax, (0, 5), [2.1, 0], controller="pi")
+    assert_close(result.y_last, plain.y_last, 5e-3)
+    assert result.nfev == len(fun.times) < plain.nfev / 2
+    assert np.isnan(result.log.error).any()
+
+
+@pytest.mark.parametrize("cause", ["once", "time", "state"])
+def test_any_other_exception_among_leaps_reaches_the_caller(cause):
+    error, level = ValueError("mine"), HEAT.exact(0.1).max()
+
+    def failing(t, u):
+        if {"once": len(fun.times) == 700, "time": t > 0.1, "state": u.max() < level}[cause]:
+            raise error
+        return HEAT(t, u)
+
+    fun = Counted(failing)
+    with pytest.raises(ValueError) as caught:
+        solve(fun=fun)
+    assert caught.value is error
+    assert error.__context__ is None
+
+
+def test_a_side_step_that_meets_nan_leaves_the_interpolant_finite(monkeypatch):
+    monkeypatch.setattr(ArrayEngine, "side_step", lambda *_: (START * np.nan, START * np.nan))
+    assert worst_error(solve(method="rkf45", tolerance=1e-4, t_eval=TIMES).y, TIMES, 1e-4) < 100
+
+
+@pytest.mark.parametrize(("dtype", "scale"), [("f8", 1e-200), ("f8", 1e200), ("f4", 1e-22)])
+def test_leaps_do_not_depend_on_the_states_unit(dtype, scale):
+    result = solve_ivp(HEAT, (0, END), (START * scale).astype(dtype), atol=1e-3 * scale)
+    assert result.nfev < PI_EVALUATIONS / 2
+    assert worst_error(result.y / scale, result.t, 1e-3) < 3
+
+
+@pytest.mark.parametrize("options", [{"rtol": 1e-13}, {"atol": [math.inf] + [1e-6] * 63}])
+def test_probes_stay_near_the_state_where_atol_rules(options):
+    result = solve_ivp(lambda t, u: HEAT(t, u) - u**3, (0, END), START, **options)
+    assert result.success
+    assert result.nfev < PI_EVALUATIONS / 2

@@ -141,8 +141,9 @@ def test_a_tolerance_beyond_the_dtype_is_raised_with_a_warning(dtype, rtol):
         ({"t_eval": [0, 1], "t_span": (1, 0)}, "sorted in the direction"),
         ({"t_eval": 1}, "one-dimensional"),
         ({"t_stops": [-1]}, "t_stops holds -1"),
-        ({"rtol": -1}, "rtol must be finite and not negative"),
-        ({"atol": [1, math.nan]}, "atol must be finite"),
+        ({"rtol": -1}, "rtol must not be negative"),
+        ({"rtol": math.inf}, "rtol must be finite"),
+        ({"atol": [1, math.nan]}, "atol must not be negative or NaN"),
         ({"atol": [1, 2, 3]}, "does not broadcast"),
         ({"first_step": 0}, "first_step must be positive"),
         ({"first_step": 2}, "longer than t_span"),
@@ -207,3 +208,20 @@ def test_a_network_runs_under_no_grad_and_is_refused_otherwise():
         solve_ivp(lambda t, y: layer(y), (0, 1), torch.ones(2))
     with torch.no_grad():
         assert solve_ivp(lambda t, y: layer(y), (0, 1), torch.ones(2)).success
+
+
+@pytest.mark.parametrize("switch", [np.greater, np.greater_equal])
+@pytest.mark.parametrize(("start", "end"), [(0, 2), (2, 0), (1e9, 1e9 + 2)])
+def test_a_jump_at_a_stop_costs_neither_accuracy_nor_rejections(switch, start, end):
+    middle = (start + end) / 2
+    result = solve_ivp(
+        lambda t, y: 1.0 * switch(t, middle), (start, end), [0], t_stops=[middle], atol=1e-12
+    )
+    assert result.n_rejected == 0
+    assert abs(result.y_last[0] - (end - start) / 2) < 1e-12
+
+
+def test_single_precision_times_may_round_past_the_span():
+    times = np.linspace(0.7, 1.1, 5, dtype="float32")
+    result = solve_ivp(decay, (0.7, 1.1), [1.0], t_eval=times)
+    assert result.t.tolist() == [0.7, *times[1:-1].tolist(), 1.1]

@@ -6,9 +6,9 @@ scaled by h once per attempt, and a stage is one product with the slopes and one
 
 import math
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from contextvars import copy_context
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -70,6 +70,8 @@ class ArrayEngine(HostLoopEngine):
         #: Called with (t, t_next, y, y_next) after each accepted step, while `slopes` are that
         #: step's. The states are flat, and the engine never writes to them.
         self.on_step: Callable[[float, float, Array, Array], None] | None = None
+        #: Stops at which `fun` may jump. Each step sees it from that step's own side.
+        self.jumps: Container[float] = ()
         if is_torch_array(y0):
             self.torch_device = self.device_name = str(y0.device)
         elif is_cupy_array(y0):
@@ -126,8 +128,8 @@ class ArrayEngine(HostLoopEngine):
 
     def run(self) -> None:
         # An attempt that overflows is rejected, and needs no warning. `fun` keeps the caller's
-        # error settings, except in cycles, whose stages are wild by design.
-        self._call = operator.call if self.cursor.rungs else copy_context().run
+        # error settings, except in leaps, whose stages are wild by design.
+        self._call = copy_context().run
         with np.errstate(all="ignore"):
             super().run()
 
@@ -149,6 +151,9 @@ class ArrayEngine(HostLoopEngine):
             self.on_step(self._t, self.cursor.t, self._y, self._y_new)
         self._y = self._y_new
         self._first[...] = self._last
+        if self.cursor.t in self.jumps and self.cursor.t < self.t_end:
+            y = self.xp.asarray(self._y, copy=True)
+            self._first[...] = self._evaluate(self._slope_time(), y, self._call)
 
     def side_step(self, t_next: float) -> tuple[Array, Array]:
         """For `on_step`: the state and slope that a shorter step would have ended with.
@@ -172,14 +177,36 @@ class ArrayEngine(HostLoopEngine):
         if self._radius is not None:
             return self._radius(self.cursor.t, self.state)
         self._y_new = self._y  # frees a rejected attempt's
-        self._estimator = self._estimator or RadiusEstimator(self._evaluate, self.task)
+        self._estimator = self._estimator or RadiusEstimator(
+            partial(self._evaluate, call=self._call_far_out), self.task
+        )
         return self._estimator.estimate(
-            self.cursor.t, self._y, self._slope(), self._take_error(afresh)
+            self._slope_time(), self._y, self._slope(), self._take_error(afresh)
         )
 
     def close(self) -> None:
         # Both refer back to the engine, which would keep its arrays until the next collection.
         self.on_step = self._estimator = None
+
+    def _call_far_out(self, fun: Function, t: float, y: Array) -> Array:
+        """For leaps and probes, which may leave the domain of `fun`. That counts as NaN.
+
+        An exception that the state is not to blame for goes through. So does one on the
+        solution's own path, since rejections shorten the step until it is no leap.
+        """
+        try:
+            return fun(t, y)
+        except Exception:
+            if self._raises(t, self.xp.asarray(self.state, copy=True)) or not self._raises(t, y):
+                raise
+        return self.state * math.nan
+
+    def _raises(self, t: float, y: Array) -> bool:
+        try:
+            self._evaluate(t, y)
+        except Exception:
+            return True
+        return False
 
     def _take_error(self, wanted: bool) -> Array | None:
         """Hand over the last attempt's error, so that its new owner can free it."""
@@ -190,8 +217,13 @@ class ArrayEngine(HostLoopEngine):
         """One step: fills `slopes`, and returns the new state."""
         xp, y, dot, call, fun = self.xp, self._y, self._dot, self._call, self._fun
         shape = None if len(self.shape) == 1 else self.shape
-        last = self._stages[-1][1]
+        last, radius = self._stages[-1][1], self.cursor.radius
+        # Cycles leave the stiff modes so small that the feedback rule may leap after them too.
+        if radius and (self.cursor.rungs or h * radius > self.tableau.stability_limit):
+            call = self._call_far_out
         self._weights[...] = self._table * h
+        if t_next in self.jumps:
+            t_next = math.nextafter(t_next, t)
         for c, weights, earlier, slope in self._stages:
             # y comes last, so that a stage is rounded once at its scale. Leaps amplify that.
             stage = dot(weights, earlier) + y
@@ -205,7 +237,7 @@ class ArrayEngine(HostLoopEngine):
     def _slope(self) -> Array:
         if not self._slope_known:
             xp, t = self.xp, self.cursor.t
-            self.slopes[0, :] = self._evaluate(t, xp.asarray(self._y, copy=True))
+            self.slopes[0, :] = self._evaluate(self._slope_time(), xp.asarray(self._y, copy=True))
             if not all_finite(self.slopes):
                 raise IntegrationError(
                     t, "the right-hand side gives NaN or infinity at the initial state"
@@ -213,10 +245,16 @@ class ArrayEngine(HostLoopEngine):
             self._slope_known = True
         return self.slopes[0, :]
 
-    def _evaluate(self, t: float, y: Array) -> Array:
+    def _slope_time(self) -> float:
+        t = self.cursor.t
+        return math.nextafter(t, math.inf) if t in self.jumps else t
+
+    def _evaluate(self, t: float, y: Array, call: Callable[..., Any] = operator.call) -> Array:
         """`fun` on a flat state, counted. The next call may overwrite the result."""
         self.cursor.evaluations += 1
-        return reshaped(self._fun(t, reshaped(y, self.shape)), y.shape)
+        if y.shape == self.shape:
+            return call(self._fun, t, y)
+        return reshaped(call(self._fun, t, reshaped(y, self.shape)), y.shape)
 
     def _norm(self) -> Callable[[Array], float]:
         """The root mean square, in units of the tolerance at the state."""

@@ -52,7 +52,10 @@ class RadiusEstimator:
 
     def _jacobian_times(self, t: float, y: Array, slope: Array, direction: Array) -> Array:
         xp = namespace_of(y)
-        size = xp.abs(y) + self._task.atol / self._task.rtol
+        size = xp.abs(y)
+        # Where atol rules, the tolerances overstate a component's natural size without limit.
+        floor = xp.asarray(self._task.atol / self._task.rtol, dtype=size.dtype, device=y.device)
+        size += xp.clip(floor, None, float(xp.max(size)) or 1.0)
         size += 1e-6 * _length(size) / math.sqrt(y.shape[0])
         relative = _length(direction / size) / math.sqrt(y.shape[0])
         del size
@@ -78,4 +81,11 @@ def _dot(a: Array, b: Array) -> float:
 
 
 def _length(vector: Array) -> float:
-    return math.sqrt(_dot(vector, vector))
+    square = _dot(vector, vector)
+    if 1e-30 < square < math.inf:
+        return math.sqrt(square)
+    largest = float(namespace_of(vector).max(abs(vector)))  # the squares left the dtype's range
+    if not 0 < largest < math.inf:
+        return largest
+    scaled = vector / largest
+    return largest * math.sqrt(_dot(scaled, scaled))

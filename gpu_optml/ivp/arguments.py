@@ -8,7 +8,7 @@ from functools import lru_cache
 from typing import Any
 
 import numpy as np
-from array_api_compat import is_array_api_obj, is_jax_array
+from array_api_compat import is_array_api_obj, is_jax_array, is_torch_array
 
 from ..arrays import Array
 from ..control.factory import make_controller
@@ -46,6 +46,8 @@ def initial_state(y0: Any) -> Array:
         )
     if isinstance(y0, _HOST_TYPES) or not is_array_api_obj(y0) or is_jax_array(y0):
         y0 = host_numbers(y0, "y0", complex_ok=True)
+    elif is_torch_array(y0):
+        y0 = y0.detach()  # a frozen Parameter becomes the plain tensor that `fun` returns
     xp = namespace_of(y0)
     if y0.dtype not in (xp.float64, xp.float32, xp.complex128, xp.complex64):
         is_complex = xp.isdtype(y0.dtype, "complex floating")
@@ -97,9 +99,13 @@ def first_proposal(first_step: Any, task: Task) -> float:
 
 def _forward_times(times: Any, name: str, task: Task, sign: float) -> np.ndarray:
     """Times within the span, in forward time."""
-    forward = sign * host_numbers(times, name).astype(float)
+    given = host_numbers(times, name)
+    forward = sign * given.astype(float)
     if forward.ndim != 1:
         raise InputError(f"{name} must be one-dimensional, not of shape {forward.shape}")
+    if given.dtype == np.float32:  # which may round an end of the span to a time outside it
+        nearest = np.clip(forward, task.t_start, task.t_end)
+        forward = np.where(nearest.astype(np.float32) == forward, nearest, forward)
     inside = (task.t_start <= forward) & (forward <= task.t_end)
     if not inside.all():
         raise InputError(f"{name} holds {sign * forward[~inside][0]}, which is not within t_span")
@@ -174,8 +180,12 @@ def _tolerance(value: Any, name: str, y0: Array, least: float) -> float | Array:
     else:
         value = host_numbers(value, name).astype(float)
         smallest, largest = value.min(initial=math.inf), value.max(initial=0)
-    if not (smallest >= 0 and largest < math.inf):
-        raise InputError(f"{name} must be finite and not negative")
+    if not smallest >= 0:
+        raise InputError(f"{name} must not be negative or NaN")
+    if largest == math.inf:
+        if name == "rtol":
+            raise InputError("rtol must be finite")
+        value = np.minimum(value, math.sqrt(namespace_of(y0).finfo(y0.dtype).max))
     if smallest < least:
         warnings.warn(f"{name} is too small for {y0.dtype}: using {least:.3g}", stacklevel=4)
     if isinstance(value, float) or value.ndim == 0:

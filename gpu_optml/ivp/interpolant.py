@@ -16,7 +16,7 @@ from numpy.polynomial import polynomial
 
 from ..arrays import Array
 from ..engines.array import ArrayEngine, closed_rows
-from ..engines.array_calls import namespace_of, product_for
+from ..engines.array_calls import all_finite, namespace_of, product_for
 from ..tableau import Tableau, Tree, density, rooted_trees, stage_weights
 
 # How many tolerances of stiff noise an interpolated value may carry.
@@ -159,6 +159,9 @@ class Interpolator:
         terms = engine.xp.empty((4, y.shape[0]), dtype=y.dtype, device=y.device)
         terms[0, :] = y_end - y
         terms[1, :] = h * engine.slopes[0, :] - terms[0, :]
+        if not all_finite(slope_middle):  # it left the domain of `fun`: make do with the cubic
+            terms[2, :] = terms[0, :] - terms[1, :] - h * engine.slopes[-1, :]
+            return terms[:3, :]
         terms[2, :] = 4 * (h * slope_middle - terms[0, :])
         terms[3, :] = 16 * (y_middle - y) - 8 * terms[0, :] - 4 * terms[1, :] - 2 * terms[2, :]
         return terms

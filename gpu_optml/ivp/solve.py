@@ -126,7 +126,7 @@ def _run(
 ) -> np.ndarray | None:
     """Integrate. Returns the engine's rows for all attempts, if `log` asks for them."""
     rows = [np.empty((0, LOG_COLUMNS))]
-    engine.on_step = observer.on_step
+    engine.on_step, engine.jumps = observer.on_step, set(stops)
     try:
         for _, plan_log in integrate(engine, planner, stops, marks=marks):
             if log:
