@@ -1,3 +1,8 @@
+import ctypes
+import mmap
+import sys
+from concurrent.futures import ThreadPoolExecutor, wait
+
 import numpy as np
 import pytest
 from cuda_cases import array_engine, assert_same_run, prepare, run, study, tangle
@@ -79,10 +84,29 @@ def test_an_infinite_state_is_never_accepted():
     assert np.isnan(one_attempt(CpuEngine(*prepare(Problem(table))), BS3, h=1.0)[0])
 
 
+def long_pair(stages):
+    rest = [0] * (stages - 1)
+    return Tableau("long", [[1] * i for i in range(stages)], [*rest, 1], [1, *rest])
+
+
+def behind_a_guard_page(count, dtype, skew=0):
+    memory = np.frombuffer(mmap.mmap(-1, mmap.PAGESIZE + count * dtype.itemsize), np.uint8)
+    assert ctypes.CDLL(None).mprotect(ctypes.c_void_p(memory.ctypes.data), mmap.PAGESIZE, 0) == 0
+    return memory[mmap.PAGESIZE :].view(dtype)
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs mprotect")
+def test_a_margin_wider_than_a_tile_reads_nothing_before_the_state(small_tiles, monkeypatch):
+    monkeypatch.setattr(cpu_layout, "aligned_zeros", behind_a_guard_page)
+    arguments, pair = prepare(study(17, 3)), long_pair(9)
+    _, expected = one_attempt(array_engine(*arguments), pair, h=1e-5)
+    _, state = one_attempt(CpuEngine(*arguments, threads=3), pair, h=1e-5)
+    np.testing.assert_allclose(state, expected, rtol=0, atol=1e-14)
+
+
 def test_a_pair_of_too_many_stages_is_refused():
-    long = Tableau("long", [[1] * i for i in range(17)], [0] * 16 + [1], [1] + [0] * 16)
     with pytest.raises(InputError, match="16 stages"):
-        CpuEngine(*prepare(study(8))).use(long)
+        CpuEngine(*prepare(study(8))).use(long_pair(17))
 
 
 @pytest.mark.parametrize("dtype", ["float64", "float32"])
@@ -111,6 +135,24 @@ def test_vector_functions_are_as_exact_as_numpys(name, dtype):
     with np.errstate(over="ignore"):
         expected = getattr(np, name)(x.astype(np.longdouble)).astype(dtype)
     np.testing.assert_allclose(ours, expected, rtol=4 * limits.eps, atol=limits.tiny)
+
+
+def test_threads_that_need_the_same_kernel_wait_until_it_is_compiled(tmp_path, monkeypatch):
+    monkeypatch.setattr(cpu_cache, "_folder", lambda: tmp_path)
+    source = "import time\ntime.sleep(0.2)\nanswer = 42\n"
+    with ThreadPoolExecutor(3) as pool:
+        answers = pool.map(lambda _: cpu_cache.import_source(source).answer, range(3))
+    assert list(answers) == [42] * 3
+
+
+def test_a_helper_stays_as_long_as_a_plan_runs(small_tiles):
+    engine = CpuEngine(*prepare(study(8)), threads=2)
+    engine._board[cpu.IN_PLAN] = 1
+    engine._wake_helpers()
+    early = wait(engine._helpers, timeout=0.3).done
+    run(engine, BS3)
+    assert not early
+    assert wait(engine._helpers, timeout=60).done
 
 
 def test_kernels_still_load_where_no_cache_can_be_written(tmp_path, monkeypatch):

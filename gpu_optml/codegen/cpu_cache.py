@@ -7,12 +7,16 @@ import os
 import shutil
 import sys
 import tempfile
+import threading
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from types import ModuleType
 
 import numba
+
+# A module is in sys.modules while it still compiles, and no other thread may use it yet.
+_IMPORTING = threading.Lock()
 
 
 @cache
@@ -38,8 +42,11 @@ def _support() -> bytes:
 
 def import_source(source: str) -> ModuleType:
     name = "gpu_optml_" + hashlib.sha256(source.encode() + _support()).hexdigest()[:24]
-    if name in sys.modules:
-        return sys.modules[name]
+    with _IMPORTING:
+        return sys.modules.get(name) or _load(name, source)
+
+
+def _load(name: str, source: str) -> ModuleType:
     path = _folder() / f"{name}.py"
     if not path.exists():
         # Several processes may get here at once. Numba tells versions apart by the file's time,

@@ -30,7 +30,7 @@ from .fused import FusedEngine
 
 # The board tells the threads what to do: counts, and the addresses of the kernel's arguments.
 # What changes with every attempt fills one cache line. The times and tolerances are floats.
-EPOCH, STATE, SLOPE, NEW_STATE, NEW_SLOPE, T, H, T_NEXT, RTOL, ATOL = range(10)
+EPOCH, STATE, SLOPE, NEW_STATE, NEW_SLOPE, T, H, T_NEXT, RTOL, ATOL, IN_PLAN = range(11)
 KERNEL, LAYOUT, BOXES, CONSTANTS, TABLES, SCRATCH, SCRATCH_BYTES, THREADS, SHARES = range(16, 25)
 # Then each share of the tiles has two cache lines to itself, as processors fetch them in pairs.
 CLAIMED, DONE, SUM, FIRST_TILE, LAST_TILE = range(5)
