@@ -1,11 +1,12 @@
 """Random descriptions give the same run on the array, fused CPU and CUDA engines."""
 
+import importlib
 import os
 
 import numpy as np
 import pytest
 from cuda_cases import array_engine, grid_table, prepare
-from emulator.fixtures import cupy  # noqa: F401
+from emulator.fixtures import card, cupy  # noqa: F401
 from hypothesis import HealthCheck, Phase, given, settings
 from hypothesis import strategies as st
 
@@ -100,3 +101,13 @@ def test_engines_agree_on_random_descriptions(cupy, dimensions):  # noqa: F811
             np.testing.assert_allclose(log, expected_log, rtol=1e-3, atol=rounding)
 
     check()
+
+
+@pytest.mark.parametrize("library", ["numpy", "torch", "cupy"])
+def test_time_is_float64_and_may_divide_by_zero_in_every_array_library(card, library):  # noqa: F811
+    field = {"diffusion": 0, "reaction": "exp(-1/t) + cos(t)*u", "initial": 1}
+    problem = Problem({"t_end": 1, "grid": grid_table([2]), "fields": {"u": field}})
+    grid, y0, _ = prepare(problem, np.float32)
+    y = importlib.import_module(library).asarray(y0)
+    for t, expected in ((0.0, 1.0), (1e8 + 1, 1 + np.cos(1e8 + 1))):
+        np.testing.assert_allclose(to_host(grid.array_rhs(y)(t, y)), expected, atol=1e-6)

@@ -9,7 +9,7 @@ from sympy import Expr, Function, Pow
 
 from .. import rules
 from ..engines.cpu_simd import VECTOR_BYTES
-from ..problem.description import TIME, field_symbol
+from ..problem.description import field_symbol
 from ..problem.stencil import HIGH, Neighbour, Stencil
 from ..tableau import Tableau
 from .cpu_pipeline import Pipeline
@@ -107,7 +107,7 @@ def _physics(stencil: Stencil) -> dict[str, Any]:
     printer = Printer("f_", names={w: f"load(tables, {w}_row + x)" for w in along_x})
 
     walled = [n for n in stencil.neighbours if n.ghost is not None]
-    by_time = Hoister("a", {TIME, *stencil.constants}, lambda part: part.has(TIME))
+    by_time = stencil.time_hoister("a")
     timed = [by_time(expr) for expr in (*stencil.rates, *(n.ghost for n in walled))]
     rates, ghosts = (
         timed[: len(stencil.rates)],

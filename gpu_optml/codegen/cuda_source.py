@@ -5,14 +5,12 @@ import math
 import numpy as np
 from sympy import Symbol
 
-from ..problem.description import TIME
 from ..problem.discretisation import Discretisation
 from ..problem.stencil import Table
 from ..tableau import Tableau
 from .c_rules import cuda_rules
 from .cuda_layout import Layout, Tiled
 from .cuda_stages import Sum, carry_count, schedule
-from .hoist import Hoister
 from .printer import Printer
 from .templates import render
 
@@ -30,7 +28,7 @@ def kernel_names(layout: Layout, tableau: Tableau) -> list[str]:
 def cuda_source(grid: Discretisation, tableau: Tableau, dtype: np.dtype, layout: Layout) -> str:
     """A module that holds the kernel `begin_plan` and those of `kernel_names`."""
     stencil = grid.stencil
-    timed = Hoister("timed", {TIME, *stencil.constants}, lambda part: part.has(TIME))
+    timed = stencil.time_hoister("timed")
     rates = [timed(rate) for rate in stencil.rates]
     ghosts = {n: timed(n.ghost) for n in stencil.neighbours if n.ghost is not None}
 

@@ -125,6 +125,9 @@ class Discretisation:
     ) -> Callable[..., list[Array]]:
         """`expressions` as a function of (t, y, *extra), evaluated on y's `cells`."""
         xp, stencil = array_namespace(like), self.stencil
+        timed = stencil.time_hoister("a")
+        expressions = list(map(timed, expressions))
+        clock = array_function([TIME, *stencil.constants], list(timed.parts.values()))
         used = set().union(*(expr.free_symbols for expr in expressions))
         known = {
             symbol: xp.asarray(value, dtype=like.dtype, device=device(like))
@@ -134,12 +137,15 @@ class Discretisation:
             )
             if symbol in used
         }
-        arguments = [TIME, *stencil.fields, *(extra or ()), *known]
+        arguments = [*timed.parts, *stencil.fields, *(extra or ()), *known]
         function = array_function(arguments, expressions, xp, like.dtype, device(like))
         fields = [(i, *cells) for i in range(self.shape[0])]
-        return lambda t, y, *more: function(
-            np.float64(t) if xp is _HOST else t, *(y[f] for f in fields), *more, *known.values()
-        )
+
+        def bound(t: float, y: Array, *more: Array) -> list[Array]:
+            times = map(float, clock(np.float64(t), *self.constants)) if timed.parts else ()
+            return function(*times, *(y[f] for f in fields), *more, *known.values())
+
+        return bound
 
     def _shifter(self, neighbour: Neighbour, like: Array) -> Callable[[float, Array], Array]:
         """A function that gives every cell's `neighbour`."""
@@ -161,9 +167,6 @@ class Discretisation:
             return shifted
 
         return shift
-
-
-_HOST = array_namespace(np.empty(0))
 
 
 def _cut(table: np.ndarray, cells: tuple[Any, ...]) -> np.ndarray:

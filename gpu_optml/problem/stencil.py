@@ -6,7 +6,7 @@ import sympy
 from sympy import Expr, Symbol
 
 from ..codegen.hoist import Hoister
-from .description import AXIS_NAMES, COORDINATES, Description, Wall, field_symbol
+from .description import AXIS_NAMES, COORDINATES, TIME, Description, Wall, field_symbol
 
 LOW, HIGH = 0, 1
 SPACINGS = tuple(Symbol(f"d{name}") for name in AXIS_NAMES)
@@ -54,6 +54,10 @@ class Stencil:
     def wraps(self, axis: int) -> bool:
         """Whether any field is periodic along `axis`. Others then have their walls at the seam."""
         return any(n.axis == axis and n.ghost is None for n in self.neighbours)
+
+    def time_hoister(self, stem: str) -> Hoister:
+        """Takes out the parts that depend on time alone. Every engine works them out in float64."""
+        return Hoister(stem, {TIME, *self.constants}, lambda part: part.has(TIME))
 
 
 def build_stencil(description: Description) -> Stencil:
