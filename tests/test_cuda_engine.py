@@ -8,18 +8,19 @@ import torch
 from cuda_cases import array_engine, assert_same_run, grid_table, prepare, run, study, tangle
 from emulator.fixtures import card, cupy  # noqa: F401
 
-from gpu_optml import InputError, IntegrationError, Tableau, rules
+from gpu_optml import InputError, IntegrationError, Tableau, rules, solve
 from gpu_optml.arrays import to_host
 from gpu_optml.codegen import cuda_source
 from gpu_optml.codegen.cuda_layout import choose_layout, tilings
 from gpu_optml.control.classical import pi_rule
 from gpu_optml.control.factory import make_controller
+from gpu_optml.control.ladder import ladder_for
 from gpu_optml.control.settings import ControlSettings
 from gpu_optml.engines.base import Task
 from gpu_optml.engines.cuda import CudaEngine
 from gpu_optml.integrator import integrate
 from gpu_optml.methods import BS3, DP5, METHODS, RKF45
-from gpu_optml.plan import Plan
+from gpu_optml.plan import Cycles, Plan
 from gpu_optml.problem.description import Slab
 from gpu_optml.problem.discretisation import Discretisation
 from gpu_optml.problem.file import Problem
@@ -93,6 +94,15 @@ def test_each_controller_reproduces_the_study(cupy, controller):
         pass
     u = engine.state.get()[0]
     assert engine.cursor.t == 0.3
+    np.testing.assert_allclose([u[0, 0], u[0, 1], u[-1, -1], u.mean()], STUDY_VALUES, atol=1e-7)
+
+
+@pytest.mark.parametrize(
+    ("backend", "engine"), [("cupy", "fused"), ("cupy", "array"), ("torch", "array")]
+)
+def test_each_backend_solves_the_study_with_its_model_on_the_device(cupy, backend, engine):
+    result = solve("allen-cahn", grid=32, backend=backend, engine=engine)
+    u = to_host(result.state).reshape(32, 32)
     np.testing.assert_allclose([u[0, 0], u[0, 1], u[-1, -1], u.mean()], STUDY_VALUES, atol=1e-7)
 
 
@@ -193,6 +203,15 @@ def test_the_host_reads_one_status_for_hundreds_of_attempts(card):
     assert card.host_reads <= 3
     assert card.values_read < 3 * 100
     assert card.launches == 501
+
+
+def test_a_short_plan_of_cycles_launches_no_more_than_it_may_use(card):
+    engine, ladder = CudaEngine(*prepare(study(32)), "tiled"), ladder_for(RKF45)
+    engine.cursor.stop = 0.3
+    rule = Cycles(ladder.table, 1, engine.spectral_radius(), damper=1.0)
+    engine.load(Plan(RKF45, rule, 4))
+    engine.run()
+    assert 0 < engine.cursor.attempts < card.launches <= 1 + 2 * 4
 
 
 def test_frequent_stops_waste_few_launches(card):

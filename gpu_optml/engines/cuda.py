@@ -156,8 +156,9 @@ class CudaEngine(FusedEngine):
         """A little more than it should take to reach the stop, within the plan's budget."""
         c = self.cursor
         expected = 1.1 * (c.stop - c.t) / self._pace + 2 if self._pace > 0 else 16
-        # A plan may overrun its budget to finish a cycle.
-        allowed = max(c.budget - c.attempts, 1) + (_GRAPH_LENGTHS[0] if c.rungs else 0)
+        allowed = max(c.budget - c.attempts, 1)
+        if c.rungs:  # the plan may take up to twice its budget to finish a cycle
+            allowed = min(allowed + _GRAPH_LENGTHS[0], 2 * c.budget - c.attempts)
         return math.ceil(min(expected, allowed, _LONGEST_REPLAY))
 
     def _send(self, single: bool) -> None:
