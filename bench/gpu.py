@@ -26,6 +26,7 @@ from time import perf_counter
 from .gpu_parts import FULL, ROW_MARK, TARGET_ERROR, Row
 from .peers import OURS
 from .peers.measure import Case, Point
+from .processes import markdown_table
 
 ROOT = Path(__file__).resolve().parents[1]
 PAGE = ROOT / "docs" / "gpu.md"
@@ -101,16 +102,7 @@ def _run(part: Part, log: Path, limit: float) -> None:
 
 
 def table(rows: list[Row]) -> str:
-    def line(cells: list) -> str:
-        texts = (f"{cell:.3g}" if isinstance(cell, float) else str(cell) for cell in cells)
-        return "| " + " | ".join(text.replace("|", "/") for text in texts) + " |\n"
-
-    return (
-        line([*rows[0]])
-        + "|---" * len(rows[0])
-        + "|\n"
-        + "".join(line([*r.values()]) for r in rows)
-    )
+    return markdown_table([*rows[0]], [[*row.values()] for row in rows]) + "\n"
 
 
 def at_equal_error(solves: list[Row]) -> list[Row]:

@@ -42,12 +42,16 @@ def study_span(grid: int, steps: float) -> float:
     return steps * 3 / (8 * (grid - 1) ** 2)
 
 
+def markdown_table(heads: Sequence[str], rows: Sequence[Sequence[Any]]) -> str:
+    def text(cell: Any) -> str:
+        return f"{cell:.3g}" if isinstance(cell, float) else str(cell).replace("|", "/")
+
+    lines = (heads, ["---"] * len(heads), *rows)
+    return "\n".join(f"| {' | '.join(map(text, line))} |" for line in lines)
+
+
 def print_table(title: str, heads: Sequence[str], rows: Sequence[Sequence[Any]]) -> None:
-    """In Markdown, for the docs."""
-    print(f"\n{title}\n")
-    for row in (heads, ["---"] * len(heads), *rows):
-        cells = (f"{cell:.3g}" if isinstance(cell, float) else str(cell) for cell in row)
-        print(f"| {' | '.join(cells)} |", flush=True)
+    print(f"\n{title}\n\n{markdown_table(heads, rows)}", flush=True)
 
 
 if __name__ == "__main__":

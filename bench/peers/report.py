@@ -6,6 +6,7 @@ from collections import defaultdict
 from dataclasses import asdict
 from pathlib import Path
 
+from ..processes import markdown_table
 from . import OURS, SOLVERS
 from .measure import REFERENCE_TOLERANCE, Case, Point
 
@@ -62,11 +63,6 @@ def _figure(value: float) -> str:
     return f"{float(f'{value:.3g}'):g}"
 
 
-def _table(head: list[str], rows: list[list[str]]) -> str:
-    lines = (head, ["---"] * len(head), *rows)
-    return "\n".join(f"| {' | '.join(cell.replace('|', '/') for cell in line)} |" for line in lines)
-
-
 def _time(case: Case | None, ours: Case | None = None) -> str:
     """Seconds, and their ratio to ours."""
     if case is None:
@@ -103,7 +99,7 @@ def _against_peers(rows: _Rows) -> str:
         'of that error. "Skipped" means that a smaller grid predicted a time past the limit.'
     )
     verdict = "\n".join(wins) or "No peer wins among the cases that were measured."
-    return "\n\n".join((_table(["Problem", OURS, *peers], lines), notes, verdict))
+    return "\n\n".join((markdown_table(["Problem", OURS, *peers], lines), notes, verdict))
 
 
 def _gains(rows: _Rows) -> str:
@@ -117,7 +113,7 @@ def _gains(rows: _Rows) -> str:
             times = (_time(ours), _time(pi, ours), _time(array, ours))
             lines.append([title, evaluations(ours), evaluations(pi), *times])
     head = "Problem;Evaluations, learned;Evaluations, pi;Fused, learned;Fused, pi;Array, learned"
-    return _table(head.split(";"), lines) if lines else ""
+    return markdown_table(head.split(";"), lines) if lines else ""
 
 
 def _details(cases: list[Case]) -> str:
@@ -143,7 +139,7 @@ def _details(cases: list[Case]) -> str:
         "the first run in a fresh process. Both include reading the problem with SymPy, for the "
         "peers too."
     )
-    return f"{_table(head.split(';'), lines)}\n\n{notes}"
+    return f"{markdown_table(head.split(';'), lines)}\n\n{notes}"
 
 
 def _plot(cases: list[Case], path: Path) -> None:
