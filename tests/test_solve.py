@@ -87,6 +87,50 @@ def test_a_blow_up_raises_with_the_time_reached():
     assert caught.value.t == pytest.approx(1, abs=1e-3)
 
 
+def at_rest(reaction, **more):
+    field = {"reaction": reaction, "initial": 0, **more}
+    return {"t_end": 100, "grid": {"x": {"from": 0, "to": 8, "cells": 8}}, "fields": {"u": field}}
+
+
+@pytest.mark.parametrize("controller", ["learned", "pi"])
+@pytest.mark.parametrize(
+    ("stimulus", "dose"),
+    [
+        ("40 < t < 41", 1),
+        ("1e4 * (40.3 < t < 40.3001)", 1),
+        ("where(t < 40, 0, where(t <= 41, x > 0, 0))", 1),
+        ("mod(t - 10, 30) < 0.5", 1.5),
+        ("exp(-(t - 40)^2 / 0.01)", 0.1 * np.pi**0.5),
+        ("tanh(20 * (t - 40)) - tanh(20 * (t - 41))", 2),
+    ],
+)
+def test_no_step_passes_over_a_pulse(stimulus, dose, controller):
+    options = {"backend": "numpy", "engine": "array", "controller": controller}
+    result = solve(at_rest(stimulus), snapshots=4, **options)
+    assert result.state == pytest.approx(dose, abs=2e-5)
+    assert result.snapshots[0].max() == 0
+    assert (result.snapshots[-1] == result.state).all()
+
+
+def test_no_step_passes_over_a_pulse_at_a_wall():
+    walls = {"x_low": {"gradient": 0}, "x_high": {"gradient": "8 * (40 < t < 41)"}}
+    result = solve(at_rest(0, diffusion=1, boundary=walls), engine="array", **PLAIN)
+    assert result.state.mean() == pytest.approx(1, abs=2e-5)
+
+
+def test_leaps_land_on_stops_that_differ_by_rounding():
+    stimulus = "(t > 50) * (t / 3 > 50 / 3) * (0.1 * t < 6) * (t < 60.00000000000002) * x / 40"
+    problem = at_rest(stimulus, diffusion=10, boundary="periodic")
+    result = solve(problem, backend="numpy", engine="array", snapshots=10, log=True)
+    assert result.log[:, 1].max() > 10 / 40  # far past the stability limit
+    assert result.state == pytest.approx(1, abs=2e-5)
+
+
+def test_a_nan_from_a_root_names_the_field_and_the_mend():
+    with pytest.raises(IntegrationError, match=r"try max\(u, 0\)"):
+        solve(at_rest("sqrt(u) - 1"), engine="array", **PLAIN)
+
+
 def test_float32_raises_a_presets_tolerance_and_refuses_the_users():
     result = solve(**PLAIN, grid=32, dtype=np.float32, engine="array")
     assert (result.rtol, result.atol, result.state.dtype) == (1e-6, 1e-6, np.float32)

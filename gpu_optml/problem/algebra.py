@@ -82,6 +82,12 @@ def power(base: Expr, exponent: Expr) -> Expr:
     return base ** (int(value) if value.is_integer() else exponent)
 
 
+def needs_positive(expr: Expr, symbol: Expr) -> bool:
+    """Whether `expr` takes a log, or a power that may be fractional, of something in `symbol`."""
+    powers = (part for part in expr.atoms(sympy.Pow) if not part.exp.is_Integer)
+    return any(part.args[0].has(symbol) for part in (*powers, *expr.atoms(sympy.log)))
+
+
 def _fold(function: Callable[..., float], *arguments: Expr) -> Expr:
     with np.errstate(all="ignore"):
         return number(float(function(*map(float, arguments))))

@@ -17,6 +17,9 @@ from ..methods import METHODS
 from ..output.album import Album
 from ..output.checkpoint import save_checkpoint
 from ..output.layout import Layout
+from ..problem.algebra import needs_positive
+from ..problem.description import field_symbol
+from ..problem.forcing import pulse_times
 from ..rules import UNDERFLOW
 from . import recorders
 from .job import Job
@@ -47,6 +50,8 @@ class Run:
         self.layout = Layout(job.problem.description, np.dtype(options.dtype))
         self.rows = slice(machine.slab.start, machine.slab.stop)
         self.times = np.linspace(0, engine.t_end, options.intervals + bool(options.intervals))
+        # Unlike processors may round differently, so all ranks take the leader's.
+        self.stops = np.union1d(self.times, team.gather(pulse_times(job.problem.description))[0])
         self.taken = 0  # snapshots so far
         self.last_method = ""
         self.checkpoint_time: float | None = None
@@ -85,7 +90,7 @@ class Run:
         ledger.start()
         if not self.taken:
             self._snapshot()
-        for plan, log in integrate(engine, ledger, map(float, self.times), self._snapshot):
+        for plan, log in integrate(engine, ledger, map(float, self.stops), self._snapshot):
             ledger.count(plan)
             self.last_method = plan.tableau.name
             for recorder in self.recorders.values():
@@ -103,8 +108,9 @@ class Run:
                 raise Interrupted(cursor.t, max(signals))
 
     def _snapshot(self) -> None:
-        if self.taken < len(self.times):
-            t, state = self.engine.cursor.t, self.engine.state
+        t = self.engine.cursor.t
+        if self.taken < len(self.times) and t == self.times[self.taken]:
+            state = self.engine.state
             for recorder in self.recorders.values():
                 self.ledger.output(recorder.snapshot, self.taken, t, state)
             self.taken += 1
@@ -133,6 +139,8 @@ class Run:
             self._restore()
             yield
         except BaseException as error:
+            if isinstance(error, IntegrationError) and "NaN" in error.cause:
+                self._explain_nan(error)
             for recorder in self.recorders.values():
                 if left := recorder.close():
                     error.add_note(left)
@@ -145,6 +153,15 @@ class Run:
                 self.ledger.settle()
                 error.summary = self._summary(files={}).summary()  # type: ignore[union-attr]
             raise
+
+    def _explain_nan(self, error: IntegrationError) -> None:
+        fields = self.layout.description.fields
+        for i, field in enumerate(fields):
+            if any(needs_positive(other.reaction, field_symbol(i)) for other in fields):
+                error.add_note(
+                    f"a reaction takes a root, power or log of {field.name}, which a stage may "
+                    f"push just below 0: try max({field.name}, 0) there, or 1e-30 for 0 in a log"
+                )
 
     def _save(self) -> None:
         path, cursor = self.options.checkpoint, self.engine.cursor
