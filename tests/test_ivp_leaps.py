@@ -1,6 +1,7 @@
 """solve_ivp on diffusive problems, where the default controller leaps."""
 
 import math
+import pickle
 import subprocess
 import sys
 
@@ -12,7 +13,7 @@ from ivp_support import PAIRS, Counted, Heat, assert_close, event, on_every_libr
 from gpu_optml import solve_ivp
 from gpu_optml.arrays import to_host
 from gpu_optml.engines.array import ArrayEngine
-from gpu_optml.ivp import interpolant
+from gpu_optml.ivp import interpolant, small_tensors
 
 pytestmark = pytest.mark.filterwarnings("error")
 HEAT, END = Heat(64), 0.2
@@ -218,3 +219,29 @@ def test_probes_stay_near_the_state_where_atol_rules(options):
     result = solve_ivp(lambda t, u: HEAT(t, u) - u**3, (0, END), START, **options)
     assert result.success
     assert result.nfev < PI_EVALUATIONS / 2
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64, torch.complex128])
+@pytest.mark.parametrize("largest_on_numpy", [0, 64])
+def test_tensors_stay_tensors_whichever_library_steps_them(monkeypatch, dtype, largest_on_numpy):
+    monkeypatch.setattr(small_tensors, "_LARGEST", largest_on_numpy)
+    y0, seen = torch.nn.Parameter(torch.asarray(START, dtype=dtype), requires_grad=False), set()
+
+    def watch(t, u):
+        seen.add((type(u), u.dtype, u.shape))
+
+    result = solve(
+        y0,
+        lambda t, u: watch(t, u) or HEAT(t, u),
+        tolerance=torch.full((64,), 1e-3),
+        t_eval=TIMES[::100],
+        dense_output=True,
+        events=lambda t, u: watch(t, u) or t - 0.1,
+        callback=watch,
+    )
+    sol = pickle.loads(pickle.dumps(result)).sol
+    for state in (result.y[:, 0], result.y_last, result.y_events[0][0], sol(0.1), sol([0])[:, 0]):
+        watch(0, state)
+    assert seen == {(torch.Tensor, dtype, (64,))}
+    assert result.nfev < PI_EVALUATIONS / 2
+    assert worst_error(result.y, result.t, 1e-3) < 3

@@ -252,8 +252,6 @@ class ArrayEngine(HostLoopEngine):
     def _evaluate(self, t: float, y: Array, call: Callable[..., Any] = operator.call) -> Array:
         """`fun` on a flat state, counted. The next call may overwrite the result."""
         self.cursor.evaluations += 1
-        if y.shape == self.shape:
-            return call(self._fun, t, y)
         return reshaped(call(self._fun, t, reshaped(y, self.shape)), y.shape)
 
     def _norm(self) -> Callable[[Array], float]:

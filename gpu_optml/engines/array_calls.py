@@ -22,6 +22,8 @@ def product_for(array: Array) -> Callable[[Array, Array], Array]:
 
 
 def reshaped(array: Array, shape: tuple[int, ...]) -> Array:
+    if array.shape == shape:
+        return array
     if hasattr(array, "reshape"):
         return array.reshape(shape)
     return array_namespace(array).reshape(array, shape)

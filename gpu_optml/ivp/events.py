@@ -77,14 +77,16 @@ class Event:
 class EventFinder:
     """Follows a run's events from step to step."""
 
-    def __init__(self, functions: Any, args: tuple, engine: ArrayEngine, sign: float) -> None:
-        t0, y0 = engine.cursor.t, engine.state
+    def __init__(
+        self, functions: Any, args: tuple, y0: Array, engine: ArrayEngine, sign: float
+    ) -> None:
+        t0 = engine.cursor.t
         if not isinstance(functions, Iterable):
             functions = [functions]
         self.events = [_event(function, args, y0, sign) for function in functions]
         self._origin, self._width = t0, math.inf
         for event in self.events:
-            event.value = event(t0, y0)
+            event.value = event(t0, engine.flat_state)
 
     def search(self, piece: Piece, y_end: Array) -> tuple[float, Array] | None:
         """Record the zeros in a step. Returns the time and state at which they end the run."""

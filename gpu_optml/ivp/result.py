@@ -10,6 +10,7 @@ from ..arrays import Array, to_host
 from ..engines.array_calls import namespace_of, reshaped
 from ..errors import InputError
 from .interpolant import Piece
+from .small_tensors import Export
 
 
 class OdeResult(dict[str, Any]):
@@ -38,8 +39,10 @@ class OdeSolution:
     Outside [t_min, t_max] it extends the nearest step's polynomial, as SciPy's does.
     """
 
-    def __init__(self, pieces: list[Piece], end: float, shape: tuple, sign: float) -> None:
-        self._pieces, self._shape, self._sign = pieces, shape, sign
+    def __init__(
+        self, pieces: list[Piece], end: float, shape: tuple, sign: float, export: Export
+    ) -> None:
+        self._pieces, self._shape, self._sign, self._export = pieces, shape, sign, export
         self._joints = [piece.start for piece in pieces[1:]]
         #: The times between which the pieces hold.
         self.ts = sign * np.array([pieces[0].start, *self._joints, end])
@@ -49,8 +52,8 @@ class OdeSolution:
         times, y = self._sign * to_host(t).astype(float), self._pieces[0].y
         xp = namespace_of(y)
         if times.ndim == 0:
-            time = float(times)
-            return reshaped(self._pieces[bisect_left(self._joints, time)](time), self._shape)
+            piece = self._pieces[bisect_left(self._joints, float(times))]
+            return self._export(reshaped(piece(float(times)), self._shape))
         if times.ndim > 1:
             raise InputError(f"t must be a number or one-dimensional, not of shape {times.shape}")
         order = np.argsort(times)
@@ -62,7 +65,7 @@ class OdeSolution:
                 rows[low:high, :] = piece.at_each(times[low:high])
         if (order[1:] < order[:-1]).any():
             rows = xp.take(rows, xp.asarray(np.argsort(order), device=y.device), axis=0)
-        return time_last(rows, self._shape)
+        return self._export(time_last(rows, self._shape))
 
     def __repr__(self) -> str:
         return f"<solution on [{self.t_min:g}, {self.t_max:g}], in {len(self._pieces)} pieces>"

@@ -22,6 +22,7 @@ from .interpolant import Piece
 from .observer import Observer
 from .result import OdeResult, OdeSolution, time_last
 from .saving import AtTimes, EveryStep, stack
+from .small_tensors import Export, on_views, working_state
 from .user_code import UserError, as_number, of_state, on_columns, right_hand_side
 
 _SPARSE = 0.02  # of the span
@@ -77,7 +78,8 @@ def solve_ivp(
     result so far with status -1; a request that makes no sense raises `InputError`.
     """
     y0, args = arguments.initial_state(y0), arguments.extra_arguments(args)
-    task, sign = arguments.forward_task(t_span, y0, rtol, atol, max_step)
+    state, export = working_state(y0)
+    task, sign = arguments.forward_task(t_span, state, rtol, atol, max_step)
     planner = arguments.controller_for(controller, method, settings, solve_ivp.__annotations__)
     times = None if t_eval is None else arguments.saved_times(t_eval, task, sign)
     stops = [] if t_stops is None else arguments.stop_times(t_stops, task, sign)
@@ -87,7 +89,9 @@ def solve_ivp(
             raise InputError(f"{name} must be a function of (t, y), not {function!r}")
 
     rhs = right_hand_side(on_columns(fun, y0) if vectorized else fun, args, y0, sign)
-    engine = ArrayEngine(rhs, y0, task, _radius_bound(spectral_radius, args, y0, sign))
+    if state is not y0:
+        rhs = on_views(rhs, export)
+    engine = ArrayEngine(rhs, state, task, _radius_bound(spectral_radius, args, y0, sign))
     if first_step is not None:
         engine.cursor.proposal = arguments.first_proposal(first_step, task)
     try:
@@ -96,13 +100,13 @@ def solve_ivp(
                 engine,
                 EveryStep() if times is None else AtTimes(times, engine.flat_state),
                 dense=dense_output,
-                finder=None if events is None else EventFinder(events, args, engine, sign),
+                finder=None if events is None else EventFinder(events, args, y0, engine, sign),
                 callback=None if callback is None else of_state(callback, (), y0, sign),
                 max_steps=limit,
                 bar=bar,
             )
             attempts = _run(engine, planner, stops, _marks(times, task), observer, log)
-        return _result(engine, observer, attempts, sign)
+        return _result(engine, observer, attempts, sign, export)
     except UserError as carrier:
         error = carrier.args[0]
     raise error  # out here, so that its context stays as it was
@@ -141,7 +145,11 @@ def _run(
 
 
 def _result(
-    engine: ArrayEngine, observer: Observer, attempts: np.ndarray | None, sign: float
+    engine: ArrayEngine,
+    observer: Observer,
+    attempts: np.ndarray | None,
+    sign: float,
+    export: Export,
 ) -> OdeResult:
     cursor, shape, y = engine.cursor, engine.shape, observer.y
     times, rows = observer.saver.collected()
@@ -151,13 +159,12 @@ def _result(
         message = f"Stopped at t = {sign * observer.t:.9g}: {reason}."
     sol = t_events = y_events = log = None
     if observer.pieces is not None:
-        sol = OdeSolution(
-            observer.pieces or [Piece.constant(observer.t, y)], observer.t, shape, sign
-        )
+        pieces = observer.pieces or [Piece.constant(observer.t, y)]
+        sol = OdeSolution(pieces, observer.t, shape, sign, export)
     if observer.finder is not None:
         events = observer.finder.events
         t_events = [sign * np.array(event.times) for event in events]
-        y_events = [reshaped(stack(e.states, y), (len(e.states), *shape)) for e in events]
+        y_events = [export(reshaped(stack(e.states, y), (len(e.states), *shape))) for e in events]
     if attempts is not None:
         log = np.rec.fromarrays(list((attempts * [sign, sign, 1, 1]).T), dtype=_LOG_ROW)
     return OdeResult(
@@ -165,7 +172,7 @@ def _result(
         success=status >= 0,
         status=status,
         t=sign * times,
-        y=time_last(rows, shape),
+        y=export(time_last(rows, shape)),
         sol=sol,
         t_events=t_events,
         y_events=y_events,
@@ -175,7 +182,7 @@ def _result(
         n_accepted=cursor.accepted,
         n_rejected=cursor.rejected,
         t_last=sign * observer.t,
-        y_last=reshaped(y, shape),
+        y_last=export(reshaped(y, shape)),
         log=log,
     )
 

@@ -61,10 +61,10 @@ def of_state(function: Callable[..., Any], args: tuple, y0: Array, sign: float) 
 
     It gets a copy of the state, and runs under the caller's NumPy error settings.
     """
-    xp, shape, call = namespace_of(y0), y0.shape, copy_context().run
+    xp, shape, device, call = namespace_of(y0), y0.shape, y0.device, copy_context().run
 
     def wrapped(s: float, y: Array) -> Any:
-        y = xp.asarray(y, copy=True)
+        y = xp.asarray(y, device=device, copy=True)
         try:
             return call(function, sign * s, reshaped(y, shape), *args)
         except _AMBIGUOUS as error:
