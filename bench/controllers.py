@@ -1,6 +1,6 @@
 """Compares controllers by their evaluations, which do not depend on the machine.
 
-python -m bench.controllers [gains] [learning] [auto]
+python -m bench.controllers [gains] [learning] [auto] [settings]
 """
 
 import argparse
@@ -12,9 +12,10 @@ import numpy as np
 
 from gpu_optml import rules, solve_ivp
 from gpu_optml.control.advisor import Advisor, Prior
+from gpu_optml.control.classical import FixedRule, pi_rule
 from gpu_optml.control.ladder import ladder_for
 from gpu_optml.control.learned import Learned
-from gpu_optml.control.settings import ControlSettings
+from gpu_optml.control.settings import MODEL_NAMES, ControlSettings
 from gpu_optml.engines.array import ArrayEngine
 from gpu_optml.engines.base import Task
 from gpu_optml.integrator import integrate
@@ -179,9 +180,13 @@ def costs(names, make_controller: Callable[[], object], engine_type=ArrayEngine)
     return table
 
 
+def pi_costs(names) -> np.ndarray:
+    return costs(names, lambda: FixedRule(RKF45, pi_rule(RKF45)))
+
+
 def learning():
     names = list(SUITE)
-    pi = np.array([[solved(name, "rkf45", "pi", t)[0] for t in TOLERANCES] for name in names])
+    pi = pi_costs(names)
     fixed = {prior: costs(names, lambda prior=prior: frozen(prior)) for prior in FIXED_PRIORS}
     best = min(fixed, key=lambda prior: geometric_mean(fixed[prior].ravel()))
     columns = {
@@ -200,8 +205,32 @@ def learning():
     )
 
 
+def settings():
+    names = list(SUITE)
+    pi = pi_costs(names)
+    tried = {
+        "threshold": (0.0, 0.3, 0.6, 0.8),
+        "window": (3, 10, 30),
+        "samples": (3, 10, 30),
+        "model": MODEL_NAMES,
+    }
+
+    def gain(**setting):
+        table = costs(names, lambda: Learned(RKF45, (RKF45,), ControlSettings(**setting)))
+        return f"{geometric_mean((pi / table).ravel()):.3f}"
+
+    print_table(
+        "rkf45: mean gain over PI, with one setting changed",
+        ["Setting", "Value: gain"],
+        [
+            [name, ", ".join(f"{value}: {gain(**{name: value})}" for value in values)]
+            for name, values in tried.items()
+        ],
+    )
+
+
 if __name__ == "__main__":
-    sections = {function.__name__: function for function in (gains, learning, auto)}
+    sections = {function.__name__: function for function in (gains, learning, auto, settings)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("sections", nargs="*", default=sections, help=", ".join(sections))
     for section in parser.parse_args().sections:

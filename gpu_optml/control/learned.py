@@ -16,6 +16,7 @@ from .settings import ControlSettings
 if TYPE_CHECKING:
     from .advisor import Advisor
 
+# In attempts.
 _SHORT_PLAN = 16
 _OPENING_PLAN = 3
 _TRIAL_PLAN = 4
@@ -89,7 +90,7 @@ class Learned:
         if not done:
             return Plan(tableau, opening_rule(tableau), _OPENING_PLAN)
         if tableau not in self._pairs[:_SMOOTH]:
-            # PI aims at a sixth of the tolerance, which only a noisy error estimate calls for.
+            # PI aims at a sixth of the tolerance. A pair that never leaps may go up to a third.
             return Plan(tableau, replace(pi_rule(tableau), safety=0.94), attempts)
         return Plan(tableau, pi_rule(tableau), attempts)
 
@@ -159,19 +160,15 @@ class Learned:
         done, ahead = cursor.accepted + cursor.rejected, (sensors.t_end - cursor.t) / step
         if ahead < _WORTH_PROBING:
             return
-        # Probes cost evaluations, and a step that stability limits is a steady one. But a large
-        # system's fine modes may oscillate, and must be found before a long step excites them.
-        steady = 0.7 < now.mean_step / step < 1.3 if done > _OPENING_PLAN else sensors.size >= 50
-        if (steady or sensors.radius_is_bound) and step < cursor.max_step / 1.5:
+        if self._may_be_stiff(cursor):
             watch.find(done, sensors)
             excess = watch.radius / self._pairs[now.pair].stability_limit
+            loosest = 4 if sensors.radius_is_bound else 1.5  # that the radius can be, to be of use
             if watch.spin:
                 self._pause(done, 2 * now.pause)  # such probes take long, and seldom find news
             if watch.spin * step > 1.8:
                 now.pair, now.stiff_at = self._leapers - 1, done
-            elif done > _OPENING_PLAN and 0.8 < excess * step < (
-                4 if sensors.radius_is_bound else 1.5
-            ):
+            elif done > _OPENING_PLAN and 0.8 < excess * step < loosest:
                 if now.stiff_at or ahead > _WORTH_LEAPING:
                     now.slack = max(1.0, excess * min(step, now.mean_step))
                     now.leaping, now.pair, now.attempts_saved = True, self._choice.running, 0.0
@@ -179,6 +176,17 @@ class Learned:
                 return
         if done - now.stiff_at >= max(sensors.plan_length // 4, 2 * _SHORT_PLAN):
             now.pair = _SMOOTH
+
+    def _may_be_stiff(self, cursor: Cursor) -> bool:
+        """Whether to ask for the radius, which may cost evaluations."""
+        if cursor.proposal > cursor.max_step / 1.5:
+            return False
+        if self._sensors.radius_is_bound:
+            return True
+        if cursor.accepted + cursor.rejected <= _OPENING_PLAN:
+            # A large system's fine modes may oscillate: find them before long steps excite them.
+            return self._sensors.size >= 50
+        return 0.7 < self._now.mean_step / cursor.proposal < 1.3  # stability holds a step steady
 
     def _cycles(self, cursor: Cursor) -> Plan:
         tableau, sensors, choice = self._pairs[self._now.pair], self._sensors, self._choice
