@@ -118,6 +118,10 @@ def memory(folder: Path, shrink: int) -> None:
     for name, options in cases.items():
         peak = peak_bytes("allen-cahn", grid=grid, t_end=study_span(grid, 150), **options)
         rows.append((name, peak / 1e6, peak / (8 * grid**2)))
+    cells = 160 // shrink
+    (path := folder / "cube.toml").write_text(Feature(dimensions=3).text(cells**3, 20))
+    peak = peak_bytes(path, controller="pi")
+    rows.append((f"pi, {cells}³", peak / 1e6, peak / (8 * cells**3)))
     title = f"Peak allocations at {grid}², by tracemalloc"
     print_table(title, ["Run", "MB", "Copies of the state"], rows)
 
