@@ -221,6 +221,11 @@ def test_probes_stay_near_the_state_where_atol_rules(options):
     assert result.nfev < PI_EVALUATIONS / 2
 
 
+def test_probes_outlast_rounding_once_the_state_has_decayed():
+    result = solve_ivp(lambda t, y: 1000 * (1 - np.exp(y)), (0, 10), [0.5])
+    assert result.nfev < 6 * 10 * 1000 / 3.5 / 3
+
+
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64, torch.complex128])
 @pytest.mark.parametrize("largest_on_numpy", [0, 64])
 def test_tensors_stay_tensors_whichever_library_steps_them(monkeypatch, dtype, largest_on_numpy):

@@ -53,9 +53,10 @@ class RadiusEstimator:
     def _jacobian_times(self, t: float, y: Array, slope: Array, direction: Array) -> Array:
         xp = namespace_of(y)
         size = xp.abs(y)
-        # Where atol rules, the tolerances overstate a component's natural size without limit.
-        floor = xp.asarray(self._task.atol / self._task.rtol, dtype=size.dtype, device=y.device)
-        size += xp.clip(floor, None, float(xp.max(size)) or 1.0)
+        atol = xp.asarray(self._task.atol, dtype=size.dtype, device=y.device)
+        # A component's natural size is atol / rtol, unless one of the two is extreme.
+        largest = max(float(xp.max(size)), 1e3 * float(xp.min(atol)))
+        size += xp.clip(atol / self._task.rtol, None, largest)
         size += 1e-6 * _length(size) / math.sqrt(y.shape[0])
         relative = _length(direction / size) / math.sqrt(y.shape[0])
         del size
