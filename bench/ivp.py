@@ -20,6 +20,7 @@ from typing import Any
 import numpy as np
 import scipy.integrate
 
+from bench.processes import print_table
 from gpu_optml import solve_ivp
 
 Rows = Iterator[list[Any]]
@@ -104,10 +105,13 @@ class Bench:
         return 16 if self.smoke else 128
 
     def race(self, *calls: Callable[[], Any]) -> tuple[list[float], list[Any]]:
-        """The least time and the result of each call, over half a second or at least two turns."""
+        """The least time and the result of each call, over half a second of turns.
+
+        A turn shorter than a few seconds is taken at least twice.
+        """
         best, results = [math.inf] * len(calls), [None] * len(calls)
-        deadline, turns = perf_counter() + (0 if self.smoke else 0.5), 0
-        while turns < (1 if self.smoke else 2) or perf_counter() < deadline:
+        began, turns = perf_counter(), 0
+        while not turns or (not self.smoke and perf_counter() - began < (3 if turns == 1 else 0.5)):
             for i, call in enumerate(calls):
                 start = perf_counter()
                 results[i] = call()
@@ -156,6 +160,7 @@ class Bench:
             *("Problem", "rtol", "Ours", "RK45", "Speed-up"),
             *("Evaluations", "RK45's", "Error", "RK45's error"),
         ]
+        heat(20, 1).ours()  # loads torch, which `first` times
         for case in (heat(20 if self.smoke else 200, 0.1), allen_cahn(self.side, 0.1)):
             end = [case.t_end]
             exact = case.scipy(t_eval=end, rtol=1e-12, atol=1e-12).y
@@ -303,11 +308,8 @@ def main(arguments: list[str] | None = None) -> None:
         parser.error(f"unknown section {unknown.pop()!r}")
     for name in options.sections or SECTIONS:
         section = getattr(Bench(options.smoke), name)
-        print(f"\n### {section.__doc__}\n")
-        for i, row in enumerate(section()):
-            print("| " + " | ".join(map(str, row)) + " |", flush=True)
-            if i == 0:
-                print("|---" * len(row) + "|")
+        heads, *rows = section()
+        print_table(f"### {section.__doc__}", heads, rows)
 
 
 if __name__ == "__main__":
