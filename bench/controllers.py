@@ -30,7 +30,7 @@ CASES = SUITE | HELD_OUT
 # The fixed weights are the best of these, over the very runs that they are judged on.
 FIXED_PRIORS = [
     Prior(*values)
-    for values in itertools.product((0.2, 0.4, 0.6, 0.9), (0.0, 0.15, 0.3), (1.0, 0.5), (0.0, 0.5))
+    for values in itertools.product((0.1, 0.2, 0.4, 0.6), (0.0, 0.15, 0.3), (1.0, 0.5), (0.0, 0.75))
 ]
 
 
@@ -129,7 +129,7 @@ def frozen(prior: Prior) -> Learned:
 class OracleEngine(ArrayEngine):
     """Ignores the advice: tries the cycles ahead, for free, and takes the deepest that passes."""
 
-    idle = 0
+    idle, dampers = 0, 2
 
     def run(self):
         c, cycles, everything = self.cursor, self._cycles, [np.inf] * rules.MAX_RUNGS**2
@@ -142,7 +142,7 @@ class OracleEngine(ArrayEngine):
                 c.wanted = self._deepest(min(c.rungs - 1, max(c.source_rung, 0) + 8))
                 self.idle = 0 if c.wanted else self.idle + 1
                 damped = 0 < c.wanted < c.source_rung and not damped
-                c.position = -2 * damped
+                c.position = -self.dampers * damped
                 rules.propose(c, cycles)
             error = self.attempt(c.t, c.h, c.t_next)
             if rules.conclude(c, error, cycles, everything, self._log, self._trials):
@@ -165,6 +165,10 @@ class OracleEngine(ArrayEngine):
             twin.cursor.t = t = t + h
             twin.commit()
         return True
+
+
+class DampingOracle(OracleEngine):
+    dampers = 4
 
 
 def costs(names, make_controller: Callable[[], object], engine_type=ArrayEngine) -> np.ndarray:
@@ -192,7 +196,9 @@ def learning():
     columns = {
         "Fixed weights": fixed[best],
         "Trained": costs(names, lambda: Learned(RKF45, (RKF45,), ControlSettings())),
-        "Oracle": costs(names, lambda: frozen(best), OracleEngine),
+        "Oracle": np.minimum(
+            *(costs(names, lambda: frozen(best), o) for o in (OracleEngine, DampingOracle))
+        ),
     }
     parts = [*enumerate(names), (slice(None), "geometric mean")]
     print_table(

@@ -35,7 +35,7 @@ class Feedback:
 class Cycles:
     """Run the lowest `rungs` cycles of a ladder, with steps z / radius.
 
-    `table` is the ladder as `rules` reads it, on the host. Each descent on it starts with two
+    `table` is the ladder as `rules` reads it, on the host. Each descent on it starts with
     damping steps of z = `damper`.
     """
 
@@ -93,6 +93,10 @@ class Sensors(Protocol):
     radius_is_bound: bool
 
     @property
+    def rtol(self) -> float:
+        """The smallest, if there are several."""
+
+    @property
     def noise_floor(self) -> float:
         """The rounding of the state, in units of the tolerance."""
 
@@ -105,6 +109,9 @@ class Sensors(Protocol):
         It is negated if the dominant eigenvalue is known to lie off the negative real axis.
         An estimate starts `afresh` from the last attempt's error, or else follows the last one.
         """
+
+    def hidden_growth(self) -> float:
+        """The rate at which values too small for the error estimate grow; 0 if none is known."""
 
     def components(self, count: int) -> Array:
         """A copy of `count` evenly spaced components of the state, on its device."""

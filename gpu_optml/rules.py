@@ -214,12 +214,15 @@ def climb(c: Cursor, error: float, cycles: Floats, advice: Floats, trials: Float
     c.source_error = c.worst
 
     c.wanted = deepest_safe(c, c.worst, advice)
+    relief = max(advice[0], 1.0)  # the factor by which damping steps are expected to help
+    if error > 1.0 and c.damped == 1:
+        relief = 1.0  # it has just failed to come
     c.damped = int(c.wanted > 0 and c.wanted < c.rung)
     if c.damped == 1:
         # What forces the descent may be a mode that the cycles barely damp, such as one off the
-        # real axis. advice[0, 0] is the factor by which two damping steps are expected to help.
-        c.position = -2
-        c.wanted = min(deepest_safe(c, c.worst / max(advice[0], 1.0), advice), c.rung)
+        # real axis.
+        c.position = -2 - 2 * int(relief > 2.0)
+        c.wanted = min(deepest_safe(c, c.worst / relief, advice), c.rung)
     if c.wanted > 0:
         c.idle = 0
     if error > 1.0:
@@ -234,7 +237,7 @@ def deepest_safe(c: Cursor, error: float, advice: Floats) -> int:
     """advice[i, j] is the largest error on rung i at which the model expects rung j to pass."""
     rung = c.rungs - 1
     if error > 1.0:
-        rung = max(c.rung - 1, 0)
+        rung = max(min(c.rung - 1, rung), 0)
     while rung > 0 and error >= advice[c.rung * MAX_RUNGS + rung]:
         rung -= 1
     return rung

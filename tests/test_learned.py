@@ -137,3 +137,17 @@ def test_a_sweep_writes_a_row_for_each_combination_and_overwrites_nothing(tmp_pa
     rows = list(csv.DictReader(out.read_text().splitlines()))
     assert [row["window"] + row["samples"] for row in rows] == ["53", "54", "103", "104"]
     assert all(int(row["accepted"]) > 100 and float(row["error"]) < 1e-7 for row in rows)
+
+
+@pytest.mark.parametrize("engine", ["fused", "array"])
+def test_leaps_follow_the_tail_of_a_front_that_lies_below_atol(engine):
+    field = {"diffusion": 1, "reaction": "u*(1-u)", "initial": "x < 5", "boundary": {"gradient": 0}}
+    front = {
+        "t_end": 30,
+        "grid": {"x": {"from": 0, "to": 100, "cells": 500}},
+        "fields": {"u": field},
+    }
+    exact = solve(front, controller="pi", method="rkf45", rtol=1e-11, atol=1e-14)
+    result = solve(front, engine=engine)
+    assert abs(result.state - exact.state).max() < 3e-5  # 8e-4 if leaps heed only the estimate
+    assert result.rhs_evals < 4000  # PI takes 5,000

@@ -35,8 +35,8 @@ class Prior:
     """What is believed before any training, in log error."""
 
     margin: float = 0.2  # kept below the tolerance
-    caution: float = 0.25  # more of it, as a share of the expected change
-    gloom: float = 1.0  # 1 expects the worse of truncation error and noise, 0 the better
+    caution: float = 0.1  # more of it, as a share of the expected change
+    gloom: float = 0.75  # 1 expects the worse of truncation error and noise, 0 the better
     relief: float = 0.0  # that damping steps bring
 
 

@@ -36,15 +36,13 @@ class Ladder:
         """How many rungs have no step longer than this."""
         return bisect_right(self.leaps, longest)
 
-    def reach_after(self, rung: int, error: float, tableau: Tableau) -> float:
+    def reach_after(self, rung: int, error: float, longest: float, tableau: Tableau) -> float:
         """The mean step that the pair should settle at, having made this error on this rung."""
-        leap = self.leaps[rung] * (0.7 * truncation_aim(tableau) / error) ** (
-            1 / (tableau.error_order + 0.5)
-        )
-        limit = tableau.stability_limit
-        if len(self.leaps) == 1 or leap < self.leaps[1]:
-            return min(0.75 * leap, limit)  # PI aims further below the tolerance
-        return self.mean_steps[self.rungs_within(leap) - 1]
+        q = tableau.error_order
+        leap = self.leaps[rung] * (0.7 * truncation_aim(tableau) / error) ** (1 / (q + 0.5))
+        by_pi = min(self.leaps[rung] * (0.25 / error) ** (1 / q), tableau.stability_limit)
+        rungs = self.rungs_within(min(leap, longest))
+        return self.mean_steps[rungs - 1] if rungs > 1 else min(by_pi, longest)
 
     def reach_above_noise(self, noise_floor: float) -> float:
         """The largest mean step that round-off allows."""

@@ -67,6 +67,7 @@ class Learned:
         if sensors.radius_is_bound and self._is_long(sensors.t_end * sensors.spectral_radius()):
             from .advisor import rehearse
 
+            sensors.hidden_growth()
             for pair in range(self._leapers):
                 self._advisor(pair, sensors)
             rehearse(self._pairs[0], sensors.torch_device)
@@ -197,10 +198,14 @@ class Learned:
         attempts = sensors.plan_length
         if self._leapers > 1 and choice.undecided:
             attempts = len(ladder.cycles[cursor.rung]) // 2 if cursor.position > 0 else _TRIAL_PLAN
-        rungs = max(ladder.rungs_within(cursor.max_step * radius), cursor.wanted + 1)
+        rungs = max(ladder.rungs_within(self._longest(tableau, cursor) * radius), 1)
+        cursor.wanted = min(cursor.wanted, rungs - 1)
         damper = (ladder.leaps[0] + tableau.stability_limit) / 2
         rule = Cycles(ladder.table, rungs, radius, damper)
         return Plan(tableau, rule, min(attempts, self._until_trial(cursor)), advisor.advice())
+
+    def _longest(self, tableau: Tableau, cursor: Cursor) -> float:
+        return min(cursor.max_step, self._watch.longest_leap(tableau, self._sensors.rtol))
 
     def _until_trial(self, cursor: Cursor) -> int:
         """Attempts that a plan may take without putting off the next trial."""
@@ -214,7 +219,10 @@ class Learned:
         tableau, rival = self._pairs[now.pair], self._pairs[1 - now.pair]
         if cursor.source_rung < 0:  # only cycles cut short by stops have run
             return False
-        reach = ladder_for(tableau).reach_after(cursor.source_rung, cursor.source_error, tableau)
+        longest = self._longest(tableau, cursor) * cursor.radius
+        reach = ladder_for(tableau).reach_after(
+            cursor.source_rung, cursor.source_error, longest, tableau
+        )
         ceiling = ladder_for(rival).reach_above_noise(sensors.noise_floor)
         pace, rival_pace = reach / tableau.cost, ceiling / rival.cost
         choice.review(pace, rival_pace, cursor.evaluations, sensors.plan_length)

@@ -3,9 +3,12 @@
 import math
 from dataclasses import dataclass
 
-from ..plan import Sensors
+import numpy as np
 
-_ESTIMATE_MARGIN = 1.005  # power iteration comes from below
+from ..plan import Sensors
+from ..tableau import Tableau
+
+_ESTIMATE_MARGIN = 1.015  # power iteration comes from below
 _TOLERATED_CHANGE = 0.002  # between two readings; cycles stay stable through this much
 
 
@@ -13,6 +16,7 @@ _TOLERATED_CHANGE = 0.002  # between two readings; cycles stay stable through th
 class RadiusWatch:
     radius: float = 0.0  # 0 if leaps cannot use it
     spin: float = 0.0  # the radius, if the dominant mode oscillates
+    growth: float = 0.0  # see Sensors.hidden_growth
     rise: float = 0.0  # relative, since the reading before
     read_at: int = 0  # in attempts
     interval: float = 0.0
@@ -41,8 +45,17 @@ class RadiusWatch:
             self.radius * (1 + self.rise) * (1.0 if sensors.radius_is_bound else _ESTIMATE_MARGIN)
         )
 
+    def longest_leap(self, tableau: Tableau, rtol: float) -> float:
+        """Growth that the error estimate cannot see must still be followed to within rtol."""
+        if not self.growth:
+            return math.inf
+        q = tableau.error_order
+        constant = abs(float(np.polyval(tableau.error_polynomial, 0.1))) / 0.1**q
+        # The tail of an invading front grows at twice the local rate: diffusion adds as much.
+        return (rtol / constant) ** (1 / q) / (2 * self.growth)
+
     def _read(self, attempts: int, sensors: Sensors, afresh: bool) -> None:
         radius = float(sensors.spectral_radius(afresh))
         self.radius = radius if 0 < radius < math.inf else 0.0
         self.spin = -radius if -math.inf < radius < 0 else 0.0
-        self.read_at = attempts
+        self.growth, self.read_at = sensors.hidden_growth(), attempts

@@ -62,8 +62,10 @@ class ArrayEngine(HostLoopEngine):
         y0: Array,
         task: Task,
         radius: Callable[[float, Array], float] | None = None,
+        growth: Callable[[float, Array], float] = lambda t, y: 0.0,
     ) -> None:
         super().__init__(task)
+        self._growth = growth
         self.xp = xp = namespace_of(y0)
         self._fun, self._radius, self.shape = fun, radius, y0.shape
         self.radius_is_bound = radius is not None
@@ -183,6 +185,9 @@ class ArrayEngine(HostLoopEngine):
         return self._estimator.estimate(
             self._slope_time(), self._y, self._slope(), self._take_error(afresh)
         )
+
+    def hidden_growth(self) -> float:
+        return self._growth(self.cursor.t, self.state)
 
     def close(self) -> None:
         # Both refer back to the engine, which would keep its arrays until the next collection.

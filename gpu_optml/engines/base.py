@@ -68,13 +68,20 @@ class Engine(ABC):
     @abstractmethod
     def spectral_radius(self, afresh: bool = True) -> float: ...
 
+    def hidden_growth(self) -> float:
+        return 0.0
+
     def close(self) -> None:  # noqa: B027 (most engines hold nothing)
         """Release threads and other resources. The state stays readable."""
 
     @cached_property
+    def rtol(self) -> float:
+        return _smallest(self.task.rtol)
+
+    @cached_property
     def noise_floor(self) -> float:
         y = self.state
-        return float(array_namespace(y).finfo(y.dtype).eps) / _smallest(self.task.rtol)
+        return float(array_namespace(y).finfo(y.dtype).eps) / self.rtol
 
     def components(self, count: int) -> Array:
         y = self.state

@@ -69,16 +69,13 @@ class CpuEngine(FusedEngine):
         super().__init__(grid, task)
         self.threads = useful_threads(grid, threads or available_cores())
         self._dtype = y0.dtype
-        # Pages that are never touched cost nothing, such as the slopes of a pair that has none.
-        buffers = [state_buffer(grid, y0.dtype, skew=13 * i) for i in range(4)]
-        buffers[0][...] = y0
-        self._buffers = {buffer.ctypes.data: buffer for buffer in buffers}
+        self._buffers: dict[int, np.ndarray] = {}  # by address
         self._tables, self._table_places = pack_tables(grid, y0.dtype)
         self._kernels: dict[Tableau, _Kernel] = {}
         self._tableau: Tableau | None = None
 
         self._board = board = aligned_zeros(LINE * (2 + SHARES_PER_THREAD * self.threads), _INT64)
-        board[STATE : NEW_SLOPE + 1] = list(self._buffers)
+        self._allocate(STATE)[...] = y0
         board[[CONSTANTS, TABLES]] = grid.constants.ctypes.data, self._tables.ctypes.data
         board[THREADS] = self.threads
         board.view(float)[[RTOL, ATOL]] = task.rtol, task.atol
@@ -106,6 +103,9 @@ class CpuEngine(FusedEngine):
                 self._kernels[tableau] = self._compile(tableau)
         self._tableau = tableau
         self._post(self._kernels[tableau])
+        for slot in (NEW_STATE, SLOPE, NEW_SLOPE) if tableau.fsal else (NEW_STATE,):
+            if not self._board[slot]:
+                self._allocate(slot)
         if tableau.fsal and not (previous and previous.fsal):
             self.stored()[1][...] = 0
             self.attempt(self.cursor.t, 0.0, self.cursor.t)
@@ -143,6 +143,13 @@ class CpuEngine(FusedEngine):
 
     def close(self) -> None:
         self._pool.shutdown(wait=False)
+
+    def _allocate(self, slot: int) -> np.ndarray:
+        # Buffers that start alike within a page would compete for the same cache sets.
+        buffer = state_buffer(self.grid, self._dtype, skew=13 * slot)
+        self._board[slot] = buffer.ctypes.data
+        self._buffers[buffer.ctypes.data] = buffer
+        return buffer
 
     def _wake_helpers(self) -> None:
         for i, helper in enumerate(self._helpers):

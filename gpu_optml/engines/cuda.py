@@ -133,6 +133,9 @@ class CudaEngine(FusedEngine):
     def spectral_radius(self, afresh: bool = True) -> float:
         return self._sense(super().spectral_radius, afresh)
 
+    def hidden_growth(self) -> float:
+        return self._sense(super().hidden_growth)
+
     def components(self, count: int) -> Array:
         return self._sense(super().components, count)
 
@@ -143,10 +146,10 @@ class CudaEngine(FusedEngine):
             self._tableau = None
         self._slopes = self._cupy.zeros(1, self._dtype)
 
-    def _sense(self, sensor: Callable[[Any], Any], argument: Any) -> Any:
+    def _sense(self, sensor: Callable[..., Any], *arguments: Any) -> Any:
         """CuPy compiles an array operation on first use, so a sensor's first call is set-up."""
         before, start = self.compile_seconds, perf_counter()
-        value = sensor(argument)
+        value = sensor(*arguments)
         if sensor.__name__ not in self._sensed:
             self._sensed.add(sensor.__name__)
             self.compile_seconds = before + perf_counter() - start

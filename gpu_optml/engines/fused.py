@@ -78,6 +78,14 @@ class FusedEngine(Engine):
     def spectral_radius(self, afresh: bool = True) -> float:
         return self._radius(self.cursor.t, self.stored()[0])
 
+    def hidden_growth(self) -> float:
+        return self._growth(self.cursor.t, self.stored()[0])
+
+    @cached_property
+    def _growth(self) -> Callable[[float, Array], float]:
+        with self.compiling():
+            return self.grid.array_growth(self.stored()[0], self.task.atol, self.total)
+
     @cached_property
     def _radius(self) -> Callable[[float, Array], float]:
         with self.compiling():

@@ -77,6 +77,11 @@ class SlabEngine(HostLoopEngine):
         self._count_compilation()
         return self._comm.bcast(radius)
 
+    def hidden_growth(self) -> float:
+        growth = self._local.hidden_growth()
+        self._count_compilation()
+        return growth
+
     def components(self, count: int) -> Array:
         state, slab = self.state, self._local.grid.slab
         xp, shape = array_namespace(state), self._local.grid.description.shape

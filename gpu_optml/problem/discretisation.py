@@ -1,5 +1,6 @@
 """A description on its grid, or on one slab of it: the numbers that go with the stencil."""
 
+import math
 from collections.abc import Callable
 from functools import cached_property
 from typing import Any
@@ -12,6 +13,8 @@ from ..arrays import Array, to_host
 from ..codegen.array_code import array_function, evaluate
 from .description import COORDINATES, TIME, Description, Slab
 from .stencil import ENDS, LOW, SPACINGS, Neighbour, build_stencil
+
+_FAIR_PART = 0.02  # of the cells: more than the zero crossings of a field ever take
 
 
 class Discretisation:
@@ -93,6 +96,37 @@ class Discretisation:
             return float(blocks[0, 0] if count == 1 else abs(np.linalg.eigvals(blocks)).max())
 
         return radius
+
+    def array_growth(
+        self, like: Array, atol: float, total: Callable[[float], float] = lambda local: local
+    ) -> Callable[[float, Array], float]:
+        """The rate at which values below `atol` grow, where they fill a fair part of the grid.
+
+        The error estimate cannot see such values, yet ahead of an invading front they decide
+        the result. `total` takes a sum over this slab to that over the whole grid.
+        """
+        xp, count = array_namespace(like), self.shape[0]
+        diagonal = enumerate(self._reaction_jacobian[:: count + 1])
+        rates = {i: self._bind([entry], like) for i, entry in diagonal if not entry.is_nonpositive}
+        own = self.slab.own if self.slab.halo else slice(None)
+        least = _FAIR_PART * math.prod(self.description.shape[1:])
+
+        def growth(t: float, y: Array) -> float:
+            fastest = 0.0
+            for i, rate_at in rates.items():
+                hidden = xp.abs(y[i, ...]) < atol
+                if total(float(xp.count_nonzero(hidden[own, ...]))) < least:
+                    continue
+                with np.errstate(all="ignore"):
+                    rate = rate_at(t, y)[0]
+                    hidden &= (rate > 0) & xp.isfinite(rate)
+                cells = total(float(xp.count_nonzero(hidden[own, ...])))
+                if cells >= least:
+                    summed = xp.sum(xp.where(hidden, rate, xp.zeros_like(rate))[own, ...])
+                    fastest = max(fastest, total(float(summed)) / cells)
+            return fastest
+
+        return growth
 
     @cached_property
     def _reactions(self) -> list[Expr]:

@@ -29,7 +29,9 @@ class Backend:
         from ..engines.array import ArrayEngine
 
         y = self.to_device(y0)
-        return ArrayEngine(grid.array_rhs(y), y, task, grid.array_radius(y))
+        return ArrayEngine(
+            grid.array_rhs(y), y, task, grid.array_radius(y), grid.array_growth(y, task.atol)
+        )
 
     def to_device(self, array: np.ndarray) -> Array:
         if self.name == "cupy":
