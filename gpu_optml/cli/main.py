@@ -1,5 +1,6 @@
 """Reads the arguments, runs, prints, and turns every failure into a message and a status."""
 
+import gc
 import json
 import os
 import signal
@@ -20,6 +21,16 @@ from .parser import make_parser
 from .report import describe_error, describe_presets, describe_run
 
 SOLVED, FAILED, BAD_INPUT, SIGNALLED = 0, 1, 2, 128
+
+
+def program() -> int:
+    """`main`, for a process that does nothing else."""
+    # torch, Numba and SymPy load a million objects. Searching them for garbage, as they load
+    # and again at exit, would take a third of a small run's time.
+    gc.set_threshold(200_000)
+    status = main()
+    gc.freeze()
+    return status
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -2,8 +2,7 @@
 
 import json
 from bisect import bisect_right
-from dataclasses import dataclass
-from functools import cache, cached_property
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -17,28 +16,30 @@ STORE = Path(__file__).with_name("ladders.json")
 ROUND_OFF_SHARE = 0.1
 
 
-@dataclass(frozen=True, eq=False)
 class Ladder:
     """Steps are in units of 1 / spectral radius. Rung 0 is one damping step, with no leap."""
 
-    cycles: list[list[float]]
-    peaks: list[float]  # see noise_peak
-
-    @cached_property
-    def leaps(self) -> list[float]:
-        return [cycle[0] for cycle in self.cycles]
-
-    @cached_property
-    def mean_steps(self) -> list[float]:
-        return [sum(cycle) / len(cycle) for cycle in self.cycles]
+    def __init__(self, tableau: Tableau, cycles: list[list[float]], peaks: list[float]) -> None:
+        self.cycles, self.peaks = cycles, peaks  # see noise_peak
+        self._tableau = tableau
+        self.leaps = [cycle[0] for cycle in cycles]
+        #: A step that damps a wider band of modes than rung 0 does.
+        self.damper = (self.leaps[0] + tableau.stability_limit) / 2
+        self.mean_steps = [sum(cycle) / len(cycle) for cycle in cycles]
+        rows, start = [], RUNG_COLUMNS * len(cycles)
+        for cycle in cycles:
+            rows.append([start, len(cycle), sum(cycle)])
+            start += len(cycle)
+        #: The ladder as `rules` reads it.
+        self.table = np.concatenate([*rows, *cycles])
 
     def rungs_within(self, longest: float) -> int:
         """How many rungs have no step longer than this."""
         return bisect_right(self.leaps, longest)
 
-    def reach_after(self, rung: int, error: float, longest: float, tableau: Tableau) -> float:
+    def reach_after(self, rung: int, error: float, longest: float) -> float:
         """The mean step that the pair should settle at, having made this error on this rung."""
-        q = tableau.error_order
+        tableau, q = self._tableau, self._tableau.error_order
         leap = self.leaps[rung] * (0.7 * truncation_aim(tableau) / error) ** (1 / (q + 0.5))
         by_pi = min(self.leaps[rung] * (0.25 / error) ** (1 / q), tableau.stability_limit)
         rungs = self.rungs_within(min(leap, longest))
@@ -49,15 +50,6 @@ class Ladder:
         return self.mean_steps[
             max(bisect_right(self.peaks, 1 / (ROUND_OFF_SHARE * noise_floor)) - 1, 0)
         ]
-
-    @cached_property
-    def table(self) -> np.ndarray:
-        """The ladder as `rules` reads it."""
-        rows, start = [], RUNG_COLUMNS * len(self.cycles)
-        for cycle in self.cycles:
-            rows.append([start, len(cycle), sum(cycle)])
-            start += len(cycle)
-        return np.concatenate([*rows, *self.cycles])
 
 
 def truncation_aim(tableau: Tableau) -> float:
@@ -86,7 +78,7 @@ def noise_peak(tableau: Tableau, cycle: np.ndarray) -> float:
 def ladder_for(tableau: Tableau) -> Ladder:
     """The stored ladder of a built-in pair; any other pair's is designed now."""
     if METHODS.get(tableau.name) == tableau:
-        return Ladder(**json.loads(STORE.read_text(encoding="utf-8"))[tableau.name])
+        return Ladder(tableau, **json.loads(STORE.read_text(encoding="utf-8"))[tableau.name])
     from .ladder_design import design_ladder
 
     return design_ladder(tableau, longest=48)

@@ -51,7 +51,7 @@ def design_ladder(tableau: Tableau, longest: int) -> Ladder:
             cycles.append(cycle)
             best = cycle.mean()
     peaks = [float(f"{noise_peak(tableau, cycle):.4g}") for cycle in cycles]
-    return Ladder([cycle.tolist() for cycle in cycles], peaks)
+    return Ladder(tableau, [cycle.tolist() for cycle in cycles], peaks)
 
 
 def _error_estimate_sees(tableau: Tableau, leap: float) -> bool:

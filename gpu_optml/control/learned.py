@@ -100,7 +100,8 @@ class Learned:
         now.mean_step = (cursor.t - now.plan_start) / max(cursor.attempts, 1)
         if not now.leaping:
             return
-        if cursor.trials:
+        # A pair's trial is too short to repay a round of training.
+        if cursor.trials and not (self._leapers > 1 and self._choice.undecided):
             self._advisors[now.pair].train(log.trials)
         pi_step = now.slack * self._pairs[now.pair].stability_limit / cursor.radius
         saved = cursor.attempts * (now.mean_step / pi_step - 1)
@@ -175,7 +176,7 @@ class Learned:
                     now.leaping, now.pair, now.attempts_saved = True, self._choice.running, 0.0
                     cursor.wanted, cursor.source_rung, cursor.idle = 0, -1, 0
                 return
-        if done - now.stiff_at >= max(sensors.plan_length // 4, 2 * _SHORT_PLAN):
+        if done - now.stiff_at >= max(sensors.plan_length // 8, 2 * _SHORT_PLAN):
             now.pair = _SMOOTH
 
     def _may_be_stiff(self, cursor: Cursor) -> bool:
@@ -200,8 +201,7 @@ class Learned:
             attempts = len(ladder.cycles[cursor.rung]) // 2 if cursor.position > 0 else _TRIAL_PLAN
         rungs = max(ladder.rungs_within(self._longest(tableau, cursor) * radius), 1)
         cursor.wanted = min(cursor.wanted, rungs - 1)
-        damper = (ladder.leaps[0] + tableau.stability_limit) / 2
-        rule = Cycles(ladder.table, rungs, radius, damper)
+        rule = Cycles(ladder.table, rungs, radius, ladder.damper)
         return Plan(tableau, rule, min(attempts, self._until_trial(cursor)), advisor.advice())
 
     def _longest(self, tableau: Tableau, cursor: Cursor) -> float:
@@ -220,12 +220,10 @@ class Learned:
         if cursor.source_rung < 0:  # only cycles cut short by stops have run
             return False
         longest = self._longest(tableau, cursor) * cursor.radius
-        reach = ladder_for(tableau).reach_after(
-            cursor.source_rung, cursor.source_error, longest, tableau
-        )
+        reach = ladder_for(tableau).reach_after(cursor.source_rung, cursor.source_error, longest)
         ceiling = ladder_for(rival).reach_above_noise(sensors.noise_floor)
         pace, rival_pace = reach / tableau.cost, ceiling / rival.cost
-        choice.review(pace, rival_pace, cursor.evaluations, sensors.plan_length)
+        choice.review(pace, rival_pace, cursor.evaluations, min(sensors.plan_length, 512))
         if choice.running == now.pair:
             return False
         place = cursor.wanted, cursor.source_rung, cursor.source_error

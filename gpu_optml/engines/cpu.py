@@ -163,7 +163,8 @@ class CpuEngine(FusedEngine):
             raise InputError(
                 f"the fused engine takes pairs of up to {MAX_STAGES} stages: use engine 'array'"
             )
-        held = self.stored()[0].nbytes * (4 if tableau.fsal else 2)
+        # Of the whole grid, since the ranks on a node share that cache.
+        held = self.size * self._dtype.itemsize * (4 if tableau.fsal else 2)
         source = tile_source(self.grid.stencil, tableau, self._dtype, held > _CACHE_BYTES)
         tiling = Tiling(self.grid, source, self._dtype, self.threads)
         per_thread = -(-tiling.scratch_size // 1024) * 1024

@@ -27,7 +27,7 @@ class FusedEngine(Engine):
         self.grid = grid
         #: Values in the whole problem, over which the error is averaged.
         self.size = math.prod(grid.description.shape)
-        self.plan_length = max(8, min(512, 2**25 // self.size))
+        self.plan_length = max(8, min(1024, 2**25 // self.size))
 
     @abstractmethod
     def stored(self) -> list[Array]:
