@@ -22,7 +22,8 @@ def _exponentials(vector: Vector) -> dict[str, Callable[..., Any]]:
     """exp, cosh and tanh at full width: reaction terms are full of them, and libm is scalar."""
     double = vector.real.bitwidth == 64
     reach = 1400.0 if double else 170.0  # past overflow and underflow, even when halved
-    series = tuple(1 / math.factorial(n) for n in range(13 if double else 7, 1, -1))
+    powers = range(12 if double else 6, 0, -2)
+    series = tuple((1 / math.factorial(n), 1 / math.factorial(n + 1)) for n in powers)
     # The first part of ln 2 is so short that its whole multiples are exact.
     ln2_high, ln2_low = 0.693359375, -2.1219444005469058e-4
 
@@ -32,10 +33,11 @@ def _exponentials(vector: Vector) -> dict[str, Callable[..., Any]]:
         x = minimum(reach, maximum(-reach, x))
         n = _floor(x * (1 / math.log(2.0)) + 0.5)
         r = (x - n * ln2_high) - n * ln2_low
-        tail = simd.splat(r, 0.0)
-        for coefficient in series:
-            tail = tail * r + coefficient
-        return n, tail * (r * r) + r
+        # Horner's rule in r², which halves the chain of operations that wait for each other.
+        square, tail = r * r, series[0][0] + series[0][1] * r
+        for even, odd in series[1:]:
+            tail = tail * square + (even + odd * r)
+        return n, tail * square + r
 
     def exp(x: Any) -> Any:
         n, m = split(x)
