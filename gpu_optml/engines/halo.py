@@ -14,15 +14,17 @@ from ..arrays import Array, to_host
 from ..problem.description import Slab
 from .halo_routes import routes
 
-_SPIN_SECONDS = 2e-4
+_SPIN_SECONDS = 2e-3
 
 
 def wait_for(requests: Sequence[MPI.Request]) -> None:
-    """Spins briefly, then naps: MPI's own spinning starves a rank that has to share the core."""
+    """Offers its core, and later naps: MPI's own spinning starves a rank that has to share the core."""
     patience = time.perf_counter() + _SPIN_SECONDS
     while not MPI.Request.Testall(requests):
         if time.perf_counter() > patience:
             time.sleep(1e-6)
+        else:
+            os.sched_yield()
 
 
 def mpi_takes_device_memory() -> bool:
@@ -37,7 +39,12 @@ class HaloExchange:
     """For arrays like `arrays`, to one depth. All of them travel in one message per neighbour."""
 
     def __init__(
-        self, comm: MPI.Comm, slabs: Sequence[Slab], depth: int, arrays: Sequence[Array]
+        self,
+        comm: MPI.Comm,
+        slabs: Sequence[Slab],
+        depth: int,
+        wraps: bool,
+        arrays: Sequence[Array],
     ) -> None:
         like = arrays[0]
         self._xp = array_namespace(like)
@@ -55,7 +62,7 @@ class HaloExchange:
             )
             return parcels[-1][1]
 
-        for tag, (sender, source, receiver, target) in zip(count(1), routes(slabs, depth)):
+        for tag, (sender, source, receiver, target) in zip(count(1), routes(slabs, depth, wraps)):
             if receiver == comm.rank:
                 self._requests.append(comm.Recv_init(add(self._incoming, target), sender, tag))
             if sender == comm.rank:

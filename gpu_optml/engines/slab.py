@@ -103,7 +103,9 @@ class SlabEngine(HostLoopEngine):
         arrays = self._local.stored()
         key = depth, len(arrays)
         if key not in self._exchanges:
-            self._exchanges[key] = HaloExchange(self._comm, self._slabs, depth, arrays)
+            stencil = self._local.grid.stencil
+            wraps = stencil.wraps(stencil.dimensions - 1)
+            self._exchanges[key] = HaloExchange(self._comm, self._slabs, depth, wraps, arrays)
         self._exchanges[key](arrays)
 
     def _total(self, local: float, step: float = 0.0) -> float:
