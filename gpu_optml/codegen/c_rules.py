@@ -99,7 +99,8 @@ class _Translator:
         self._returns = kind(node.returns)
         self._signatures[node.name] = list(self._locals.values()), self._returns
         arguments = ", ".join(f"{kind} {name}" for name, kind in self._locals.items())
-        return f"__device__ inline {self._returns} {node.name}({arguments})"
+        # One thread runs the rules, so they must not compete with the stages for registers.
+        return f"__device__ __noinline__ {self._returns} {node.name}({arguments})"
 
     def _function(self, node: ast.FunctionDef) -> list[str]:
         head, arguments = self._head(node), set(self._locals)
