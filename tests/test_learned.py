@@ -41,7 +41,12 @@ def test_saved_values_are_within_ten_times_the_tolerance(name):
 
 @pytest.mark.parametrize(
     ("name", "tolerance", "best"),
-    [("brusselator", 1e-4, "bs3"), ("coarsening", 1e-8, "rkf45"), ("advection", 1e-4, "rkf45")],
+    [
+        ("brusselator", 1e-4, "bs3"),
+        ("coarsening", 1e-8, "rkf45"),
+        ("advection", 1e-4, "rkf45"),
+        ("van der Pol", 1e-4, "bs3"),
+    ],
 )
 def test_auto_comes_close_to_the_best_pair(name, tolerance, best):
     auto, single = (controllers.solved(name, m, "learned", tolerance)[0] for m in ("auto", best))

@@ -198,7 +198,9 @@ class Learned:
             advisor.pardon()
         attempts = sensors.plan_length
         if self._leapers > 1 and choice.undecided:
-            attempts = len(ladder.cycles[cursor.rung]) // 2 if cursor.position > 0 else _TRIAL_PLAN
+            attempts = _TRIAL_PLAN
+            if cursor.position > 0:  # a verdict needs the cycle's end
+                attempts = len(ladder.cycles[cursor.rung]) - cursor.position
         rungs = max(ladder.rungs_within(self._longest(tableau, cursor) * radius), 1)
         cursor.wanted = min(cursor.wanted, rungs - 1)
         rule = Cycles(ladder.table, rungs, radius, ladder.damper)
