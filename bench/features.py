@@ -95,19 +95,20 @@ def features(folder: Path, names: list[str], shrink: int) -> None:
 
 
 def scaling(shrink: int) -> None:
-    def rate(grid: int, steps: int, threads: int | None) -> float:
+    def rate(method: str, grid: int, steps: int, threads: int | None) -> float:
         grid //= shrink
-        options = {"controller": "pi", "method": "rkf45", "threads": threads}
+        options = {"controller": "pi", "method": method, "threads": threads}
         return _rate(_fastest(3, grid=grid, t_end=study_span(grid, steps / shrink), **options))
 
     rows = []
-    for name, first, second in (
-        ("2000² against 250²", (250, 5000, None), (2000, 300, None)),
-        ("two threads against one, 512²", (512, 1500, 1), (512, 1500, 2)),
-    ):
-        base, other = rate(*first), rate(*second)
-        rows.append((name, other, base, other / base))
-    title = "G cell evaluations a second: the study's problem, rkf45 with pi, best of three"
+    for method in ("rkf45", "bs3"):
+        for name, first, second in (
+            ("2000² against 250²", (250, 5000, None), (2000, 300, None)),
+            ("two threads against one, 512²", (512, 1500, 1), (512, 1500, 2)),
+        ):
+            base, other = rate(method, *first), rate(method, *second)
+            rows.append((f"{method}, {name}", other, base, other / base))
+    title = "G cell evaluations a second: the study's problem with pi, best of three"
     print_table(title, ["Comparison", "First", "Second", "Ratio"], rows)
 
 
