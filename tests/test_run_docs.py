@@ -58,6 +58,6 @@ def test_the_scaling_estimate_in_the_docs_is_the_one_that_is_counted(capsys):
     assert all(row in page("mpi") for row in rows)
 
 
-def test_the_feature_benchmark_prints_both_comparisons(capsys):
+def test_the_feature_benchmark_prints_both_comparisons_for_each_pair(capsys):
     features.main(["scaling", "--shrink", "25"])
-    assert capsys.readouterr().out.count(" against ") == 2
+    assert capsys.readouterr().out.count(" against ") == 4
