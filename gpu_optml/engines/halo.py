@@ -18,7 +18,7 @@ _SPIN_SECONDS = 2e-3
 
 
 def wait_for(requests: Sequence[MPI.Request]) -> None:
-    """Offers its core, and later naps: MPI's own spinning starves a rank that has to share the core."""
+    """Offers its core, then naps: MPI's own spinning starves a rank that shares the core."""
     patience = time.perf_counter() + _SPIN_SECONDS
     while not MPI.Request.Testall(requests):
         if time.perf_counter() > patience:
