@@ -10,16 +10,17 @@ from functools import cache
 
 import numpy as np
 
-from gpu_optml import rules, solve_ivp
-from gpu_optml.control.advisor import Advisor, Prior
-from gpu_optml.control.classical import FixedRule, pi_rule
-from gpu_optml.control.ladder import ladder_for
+from gpu_optml import solve_ivp
+from gpu_optml.backends.array.engine import ArrayEngine
+from gpu_optml.control.fixed_rules import FixedRule, pi_rule
+from gpu_optml.control.leaps.advisor import Advisor, Prior
+from gpu_optml.control.leaps.ladder import ladder_for
 from gpu_optml.control.learned import Learned
 from gpu_optml.control.settings import MODEL_NAMES, ControlSettings
-from gpu_optml.engines.array import ArrayEngine
-from gpu_optml.engines.base import Task
-from gpu_optml.integrator import integrate
-from gpu_optml.methods import METHODS, RKF45
+from gpu_optml.core import rules
+from gpu_optml.core.engine import Task
+from gpu_optml.core.loop import integrate
+from gpu_optml.methods.tables import METHODS, RKF45
 
 from .processes import print_table
 from .suite import controller_suite, held_out

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 import numpy as np
 from cuda.bindings import nvrtc
 
-from gpu_optml.codegen.cuda_layout import estimated_seconds
-from gpu_optml.codegen.cuda_source import cuda_source
+from gpu_optml.backends.cuda.layout import estimated_seconds
+from gpu_optml.backends.cuda.source import cuda_source
 
 from .gpu_parts import FULL, Row, kernel_cases
 

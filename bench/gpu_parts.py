@@ -14,16 +14,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpu_optml.codegen.cuda_layout import Layout, Staged, choose_layout, tilings
-from gpu_optml.control.classical import pi_rule
-from gpu_optml.engines.base import Task
-from gpu_optml.engines.cuda import CudaEngine
-from gpu_optml.methods import METHODS
-from gpu_optml.plan import Plan
-from gpu_optml.problem.discretisation import Discretisation
-from gpu_optml.problem.file import Problem
-from gpu_optml.problem.initial import initial_state
-from gpu_optml.tableau import Tableau
+from gpu_optml.backends.cuda.engine import CudaEngine
+from gpu_optml.backends.cuda.layout import Layout, Staged, choose_layout, tilings
+from gpu_optml.control.fixed_rules import pi_rule
+from gpu_optml.core.engine import Task
+from gpu_optml.core.plan import Plan
+from gpu_optml.discrete.grid import Discretisation
+from gpu_optml.discrete.initial import initial_state
+from gpu_optml.equations.file import Problem
+from gpu_optml.methods.tableau import Tableau
+from gpu_optml.methods.tables import METHODS
 
 from .peers import OURS, SOLVERS
 from .peers.measure import REFERENCE_TOLERANCE, Case, Point, next_tolerance

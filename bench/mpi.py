@@ -9,10 +9,10 @@ import sys
 from dataclasses import dataclass
 from pathlib import Path
 
-from gpu_optml.engines.halo_routes import routes
-from gpu_optml.methods import BS3, RKF45
+from gpu_optml.backends.mpi.routes import routes
+from gpu_optml.methods.tableau import Tableau
+from gpu_optml.methods.tables import BS3, RKF45
 from gpu_optml.run.setup import split
-from gpu_optml.tableau import Tableau
 
 from .processes import command_line, peak_bytes, print_table, study_span
 

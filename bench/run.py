@@ -22,8 +22,8 @@ from time import perf_counter
 
 import psutil
 
-from gpu_optml.problem.file import Problem
-from gpu_optml.problem.presets import preset_names
+from gpu_optml.equations.file import Problem
+from gpu_optml.equations.presets import preset_names
 
 from .peers import OURS, SOLVERS
 from .peers.measure import Case, measure, reference_file

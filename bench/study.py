@@ -13,10 +13,10 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from gpu_optml import Problem, Tableau, solve
-from gpu_optml.control.ladder import ladder_for
-from gpu_optml.methods import RKF45
-from gpu_optml.problem.discretisation import Discretisation
-from gpu_optml.problem.initial import initial_state
+from gpu_optml.control.leaps.ladder import ladder_for
+from gpu_optml.discrete.grid import Discretisation
+from gpu_optml.discrete.initial import initial_state
+from gpu_optml.methods.tables import RKF45
 
 from .processes import print_table
 

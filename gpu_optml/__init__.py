@@ -5,15 +5,15 @@ from typing import Any
 
 # Resolved on first use, so that a run imports only the libraries it needs.
 _HOMES = {
-    "Controller": "plan",
-    "Feedback": "plan",
-    "InputError": "errors",
-    "IntegrationError": "errors",
+    "Controller": "core.plan",
+    "Feedback": "core.plan",
+    "InputError": "core.errors",
+    "IntegrationError": "core.errors",
     "Interrupted": "run.signals",
-    "Plan": "plan",
-    "Problem": "problem.file",
+    "Plan": "core.plan",
+    "Problem": "equations.file",
     "Result": "run.result",
-    "Tableau": "tableau",
+    "Tableau": "methods.tableau",
     "resume": "run.api",
     "solve": "run.api",
     "solve_ivp": "ivp.solve",

@@ -13,7 +13,7 @@ from typing import Any
 
 from .cli.report import describe_error
 from .control.settings import ControlSettings
-from .errors import InputError, IntegrationError
+from .core.errors import InputError, IntegrationError
 from .output.files import check_targets
 from .run.api import solve
 from .run.options import CHOICES, DEFAULT_PROBLEM

@@ -2,14 +2,14 @@
 
 import numpy as np
 
-from gpu_optml.arrays import to_host
-from gpu_optml.control.classical import FixedRule, pi_rule
-from gpu_optml.engines.array import ArrayEngine
-from gpu_optml.engines.base import Task
-from gpu_optml.integrator import integrate
-from gpu_optml.problem.discretisation import Discretisation
-from gpu_optml.problem.file import Problem
-from gpu_optml.problem.initial import initial_state
+from gpu_optml.backends.array.engine import ArrayEngine
+from gpu_optml.control.fixed_rules import FixedRule, pi_rule
+from gpu_optml.core.arrays import to_host
+from gpu_optml.core.engine import Task
+from gpu_optml.core.loop import integrate
+from gpu_optml.discrete.grid import Discretisation
+from gpu_optml.discrete.initial import initial_state
+from gpu_optml.equations.file import Problem
 
 
 def grid_table(cells):

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from array_api_compat import array_namespace
 
-from gpu_optml.arrays import to_host
+from gpu_optml.core.arrays import to_host
 
 PAIRS = ["rkf45", "bs3", "dp5", "tsit5"]
 

@@ -6,7 +6,7 @@ from emulator.fixtures import cupy  # noqa: F401
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from gpu_optml.codegen.c_rules import OutsideSubset, translate
+from gpu_optml.backends.subset.to_cuda import OutsideSubset, translate
 
 SAMPLE = '''
 """Where C and Python would differ."""

@@ -12,7 +12,7 @@ from run_support import BLOW_UP, PLAIN, PROGRAM, finish, flags, names_in, starte
 
 from gpu_optml import solve
 from gpu_optml.cli.main import main
-from gpu_optml.problem.presets import preset_names
+from gpu_optml.equations.presets import preset_names
 
 SMALL = flags(**PLAIN, grid=16)
 

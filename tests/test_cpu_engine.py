@@ -11,13 +11,14 @@ from hypothesis import strategies as st
 from numba import cfunc, types
 
 from gpu_optml import InputError, Problem, Tableau
-from gpu_optml.codegen import cpu_cache
-from gpu_optml.engines import cpu, cpu_layout
-from gpu_optml.engines.cpu import CpuEngine
-from gpu_optml.engines.cpu_math import FUNCTIONS
-from gpu_optml.engines.cpu_simd import VECTOR_BYTES, load, store
-from gpu_optml.methods import BS3, RKF45
-from gpu_optml.problem.description import Slab
+from gpu_optml.backends.cpu import cache as cpu_cache
+from gpu_optml.backends.cpu import engine as cpu
+from gpu_optml.backends.cpu import tiling as cpu_layout
+from gpu_optml.backends.cpu.engine import CpuEngine
+from gpu_optml.backends.cpu.math import FUNCTIONS
+from gpu_optml.backends.cpu.simd import VECTOR_BYTES, load, store
+from gpu_optml.equations.description import Slab
+from gpu_optml.methods.tables import BS3, RKF45
 
 
 @pytest.fixture

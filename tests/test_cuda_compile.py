@@ -6,12 +6,12 @@ import numpy as np
 import pytest
 from cuda_cases import grid_table, study, tangle
 
-from gpu_optml.codegen import cuda_source as sources
-from gpu_optml.codegen.cuda_layout import Staged, choose_layout, tilings
-from gpu_optml.methods import BS3, METHODS, RKF45
-from gpu_optml.problem.discretisation import Discretisation
-from gpu_optml.problem.file import Problem
-from gpu_optml.problem.functions import FUNCTIONS
+from gpu_optml.backends.cuda import source as sources
+from gpu_optml.backends.cuda.layout import Staged, choose_layout, tilings
+from gpu_optml.discrete.grid import Discretisation
+from gpu_optml.equations.file import Problem
+from gpu_optml.equations.functions import FUNCTIONS
+from gpu_optml.methods.tables import BS3, METHODS, RKF45
 
 pytest.importorskip("cuda.bindings", reason="NVRTC's wheels are installed on Linux only")
 from bench.gpu_counts import compile_for_h100

@@ -8,22 +8,23 @@ import torch
 from cuda_cases import array_engine, assert_same_run, grid_table, prepare, run, study, tangle
 from emulator.fixtures import card, cupy  # noqa: F401
 
-from gpu_optml import InputError, IntegrationError, Tableau, rules, solve
-from gpu_optml.arrays import to_host
-from gpu_optml.codegen import cuda_source
-from gpu_optml.codegen.cuda_layout import choose_layout, tilings
-from gpu_optml.control.classical import pi_rule
+from gpu_optml import InputError, IntegrationError, Tableau, solve
+from gpu_optml.backends.cuda import source as cuda_source
+from gpu_optml.backends.cuda.engine import CudaEngine
+from gpu_optml.backends.cuda.layout import choose_layout, tilings
 from gpu_optml.control.factory import make_controller
-from gpu_optml.control.ladder import ladder_for
+from gpu_optml.control.fixed_rules import pi_rule
+from gpu_optml.control.leaps.ladder import ladder_for
 from gpu_optml.control.settings import ControlSettings
-from gpu_optml.engines.base import Task
-from gpu_optml.engines.cuda import CudaEngine
-from gpu_optml.integrator import integrate
-from gpu_optml.methods import BS3, DP5, METHODS, RKF45
-from gpu_optml.plan import Cycles, Plan
-from gpu_optml.problem.description import Slab
-from gpu_optml.problem.discretisation import Discretisation
-from gpu_optml.problem.file import Problem
+from gpu_optml.core import rules
+from gpu_optml.core.arrays import to_host
+from gpu_optml.core.engine import Task
+from gpu_optml.core.loop import integrate
+from gpu_optml.core.plan import Cycles, Plan
+from gpu_optml.discrete.grid import Discretisation
+from gpu_optml.equations.description import Slab
+from gpu_optml.equations.file import Problem
+from gpu_optml.methods.tables import BS3, DP5, METHODS, RKF45
 
 # ruff: noqa: F811 (fixtures)
 

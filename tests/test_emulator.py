@@ -28,8 +28,8 @@ extern "C" __global__ void divergent(double* out) { if (threadIdx.x) __syncthrea
 SANITIZED = """
 from cuda_cases import prepare, run, tangle
 from emulator import emulated_cupy
-from gpu_optml.engines.cuda import CudaEngine
-from gpu_optml.methods import BS3
+from gpu_optml.backends.cuda.engine import CudaEngine
+from gpu_optml.methods.tables import BS3
 
 with emulated_cupy():
     for variant in "staged", "tiled":

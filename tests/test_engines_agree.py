@@ -10,14 +10,14 @@ from emulator.fixtures import card, cupy  # noqa: F401
 from hypothesis import HealthCheck, Phase, given, settings
 from hypothesis import strategies as st
 
-from gpu_optml.arrays import to_host
-from gpu_optml.codegen.cuda_layout import Staged, tilings
-from gpu_optml.control.classical import pi_rule
-from gpu_optml.engines.cpu import CpuEngine
-from gpu_optml.engines.cuda import CudaEngine
-from gpu_optml.methods import METHODS
-from gpu_optml.plan import Plan
-from gpu_optml.problem.file import Problem
+from gpu_optml.backends.cpu.engine import CpuEngine
+from gpu_optml.backends.cuda.engine import CudaEngine
+from gpu_optml.backends.cuda.layout import Staged, tilings
+from gpu_optml.control.fixed_rules import pi_rule
+from gpu_optml.core.arrays import to_host
+from gpu_optml.core.plan import Plan
+from gpu_optml.equations.file import Problem
+from gpu_optml.methods.tables import METHODS
 
 # Each costs seconds of compilation.
 EXAMPLES = int(os.environ.get("RANDOM_DESCRIPTIONS", "2"))

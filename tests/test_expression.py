@@ -8,9 +8,9 @@ from hypothesis import strategies as st
 from sympy import Symbol
 
 from gpu_optml import InputError
-from gpu_optml.codegen.array_code import evaluate
-from gpu_optml.problem.algebra import ALIASES, CALLS
-from gpu_optml.problem.expression import Scope, parse
+from gpu_optml.equations.algebra import ALIASES, CALLS
+from gpu_optml.equations.array_code import evaluate
+from gpu_optml.equations.expression import Scope, parse
 
 U, V = Symbol("u0"), Symbol("u1")
 SCOPE = Scope({"u": U, "v": V})

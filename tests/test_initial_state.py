@@ -6,9 +6,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from gpu_optml import InputError, Problem
-from gpu_optml.problem.description import Slab
-from gpu_optml.problem.discretisation import Discretisation
-from gpu_optml.problem.initial import initial_state
+from gpu_optml.discrete.grid import Discretisation
+from gpu_optml.discrete.initial import initial_state
+from gpu_optml.equations.description import Slab
 
 NOISE = {"mean": "2 + x", "noise": 0.1, "seed": 1}
 

@@ -9,7 +9,7 @@ import scipy.integrate
 from ivp_support import PAIRS, Counted, assert_close, decay, event, on_every_library
 
 from gpu_optml import solve_ivp
-from gpu_optml.arrays import to_host
+from gpu_optml.core.arrays import to_host
 
 pytestmark = pytest.mark.filterwarnings("error")
 TIGHT = {"rtol": 1e-8, "atol": 1e-8}

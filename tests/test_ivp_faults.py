@@ -7,7 +7,7 @@ import pytest
 from ivp_support import PAIRS, Counted, assert_close, decay, on_every_library
 
 from gpu_optml import InputError, IntegrationError, solve_ivp
-from gpu_optml.arrays import to_host
+from gpu_optml.core.arrays import to_host
 
 pytestmark = pytest.mark.filterwarnings("error")
 

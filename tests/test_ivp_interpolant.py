@@ -11,7 +11,7 @@ from ivp_support import PAIRS
 
 from gpu_optml import Tableau, solve_ivp
 from gpu_optml.ivp.interpolant import amplification
-from gpu_optml.methods import METHODS
+from gpu_optml.methods.tables import METHODS
 
 HEUN = Tableau("heun", [[], [1]], b=["1/2", "1/2"], embedded=[1, 0])
 

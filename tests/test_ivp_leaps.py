@@ -11,8 +11,8 @@ import torch
 from ivp_support import PAIRS, Counted, Heat, assert_close, event, on_every_library
 
 from gpu_optml import solve_ivp
-from gpu_optml.arrays import to_host
-from gpu_optml.engines.array import ArrayEngine
+from gpu_optml.backends.array.engine import ArrayEngine
+from gpu_optml.core.arrays import to_host
 from gpu_optml.ivp import interpolant, small_tensors
 
 pytestmark = pytest.mark.filterwarnings("error")

@@ -2,10 +2,10 @@ import numpy as np
 import pytest
 
 from gpu_optml import Tableau, solve_ivp
-from gpu_optml.control.ladder import ladder_for, noise_peak
 from gpu_optml.control.ladder_design import design_ladder
-from gpu_optml.methods import BS3, METHODS
-from gpu_optml.rules import MAX_CYCLE_FLOATS, MAX_RUNGS
+from gpu_optml.control.leaps.ladder import ladder_for, noise_peak
+from gpu_optml.core.rules import MAX_CYCLE_FLOATS, MAX_RUNGS
+from gpu_optml.methods.tables import BS3, METHODS
 
 HEUN = Tableau("heun", [[], [1]], ["1/2", "1/2"], [1, 0])
 

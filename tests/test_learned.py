@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 
 from bench import controllers, study
 from gpu_optml import solve, solve_ivp, sweep
-from gpu_optml.engines.array import ArrayEngine
-from gpu_optml.engines.base import Task
+from gpu_optml.backends.array.engine import ArrayEngine
+from gpu_optml.core.engine import Task
 
 DIFFUSIVE = list(controllers.SUITE)[:4]
 

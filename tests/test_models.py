@@ -2,12 +2,13 @@ import numpy as np
 import pytest
 import torch
 
-from gpu_optml import rules, solve_ivp
-from gpu_optml.control.advisor import Advisor
+from gpu_optml import solve_ivp
+from gpu_optml.control.leaps.advisor import Advisor
 from gpu_optml.control.settings import MODEL_NAMES, ControlSettings
-from gpu_optml.control.shrink import Shrink
-from gpu_optml.methods import RKF45
-from gpu_optml.plan import Log
+from gpu_optml.control.study.shrink import Shrink
+from gpu_optml.core import rules
+from gpu_optml.core.plan import Log
+from gpu_optml.methods.tables import RKF45
 
 RUNGS = rules.MAX_RUNGS
 

@@ -25,7 +25,7 @@ from run_support import (
 )
 
 from gpu_optml import resume, solve
-from gpu_optml.engines.halo_routes import routes
+from gpu_optml.backends.mpi.routes import routes
 from gpu_optml.run.setup import split
 
 MPIEXEC = shutil.which("mpiexec", path=Path(sys.executable).parent) or shutil.which("mpiexec")
@@ -140,7 +140,7 @@ def failing(setup):
 
 
 BROKEN_ON_RANK_1 = """
-from gpu_optml.engines.cpu import CpuEngine
+from gpu_optml.backends.cpu.engine import CpuEngine
 from mpi4py import MPI
 if MPI.COMM_WORLD.rank == 1:
     CpuEngine.commit = lambda self: 1 / 0

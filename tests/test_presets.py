@@ -5,9 +5,9 @@ import pytest
 
 import gpu_optml
 from gpu_optml import Problem
-from gpu_optml.problem.discretisation import Discretisation
-from gpu_optml.problem.initial import initial_state
-from gpu_optml.problem.presets import preset_names, preset_text
+from gpu_optml.discrete.grid import Discretisation
+from gpu_optml.discrete.initial import initial_state
+from gpu_optml.equations.presets import preset_names, preset_text
 
 
 def solve(name, **options):

@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 
 from gpu_optml import InputError, Problem
-from gpu_optml.problem.description import Axis
-from gpu_optml.problem.discretisation import Discretisation
-from gpu_optml.problem.initial import initial_state
+from gpu_optml.discrete.grid import Discretisation
+from gpu_optml.discrete.initial import initial_state
+from gpu_optml.equations.description import Axis
 
 TEXT = """\
 t_end = 2.0

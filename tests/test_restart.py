@@ -26,7 +26,7 @@ from run_support import (
 )
 
 from gpu_optml import InputError, Interrupted, Tableau, resume, solve
-from gpu_optml.arrays import to_host
+from gpu_optml.core.arrays import to_host
 from gpu_optml.output.checkpoint import Checkpoint
 from gpu_optml.run.runner import Run
 

@@ -8,14 +8,15 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from gpu_optml import IntegrationError, rules
-from gpu_optml.control.classical import FixedRule, classic_rule, pi_rule
-from gpu_optml.control.ladder import ladder_for
-from gpu_optml.engines.base import Task
-from gpu_optml.engines.host_loop import HostLoopEngine
-from gpu_optml.integrator import integrate
-from gpu_optml.methods import RKF45
-from gpu_optml.plan import Cycles, Plan
+from gpu_optml import IntegrationError
+from gpu_optml.backends.host_loop import HostLoopEngine
+from gpu_optml.control.fixed_rules import FixedRule, classic_rule, pi_rule
+from gpu_optml.control.leaps.ladder import ladder_for
+from gpu_optml.core import rules
+from gpu_optml.core.engine import Task
+from gpu_optml.core.loop import integrate
+from gpu_optml.core.plan import Cycles, Plan
+from gpu_optml.methods.tables import RKF45
 
 LADDER = ladder_for(RKF45)
 

@@ -7,10 +7,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from gpu_optml import InputError, Tableau
-from gpu_optml.engines.array import ArrayEngine
-from gpu_optml.engines.base import Task
-from gpu_optml.methods import METHODS, RKF45
-from gpu_optml.tableau import density, rooted_trees, stage_weights
+from gpu_optml.backends.array.engine import ArrayEngine
+from gpu_optml.core.engine import Task
+from gpu_optml.methods.tableau import density, rooted_trees, stage_weights
+from gpu_optml.methods.tables import METHODS, RKF45
 
 ORDERS = {"rkf45": 5, "bs3": 3, "dp5": 5, "tsit5": 5}
 

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 if TYPE_CHECKING:
-    from gpu_optml.problem.file import Problem
+    from gpu_optml.equations.file import Problem
 
 
 class Outcome(NamedTuple):

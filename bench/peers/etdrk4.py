@@ -14,10 +14,10 @@ from numba import vectorize
 from scipy import fft
 from sympy import S
 
-from gpu_optml.engines.cpu import available_cores
-from gpu_optml.problem.description import TIME, Description
-from gpu_optml.problem.discretisation import Discretisation
-from gpu_optml.problem.file import Problem
+from gpu_optml.backends.cpu.engine import available_cores
+from gpu_optml.discrete.grid import Discretisation
+from gpu_optml.equations.description import TIME, Description
+from gpu_optml.equations.file import Problem
 
 from . import Outcome, Solve
 from .system import Function, discretise, fastest, host_rhs

@@ -4,10 +4,10 @@ import jax
 import jax.numpy as jnp
 from sympy import Expr, Symbol
 
-from gpu_optml.codegen.array_code import array_function
-from gpu_optml.problem.description import TIME
-from gpu_optml.problem.discretisation import Discretisation
-from gpu_optml.problem.stencil import LOW
+from gpu_optml.discrete.grid import Discretisation
+from gpu_optml.discrete.program import LOW
+from gpu_optml.equations.array_code import array_function
+from gpu_optml.equations.description import TIME
 
 from .system import Function
 

@@ -174,7 +174,7 @@ def _process(work: Any, *arguments: Any) -> Iterator[Connection]:
 
 
 def _load(problem: str, grid: int) -> Any:
-    from gpu_optml.problem.file import Problem
+    from gpu_optml.equations.file import Problem
 
     return Problem.load(problem).replace(grid=grid)
 

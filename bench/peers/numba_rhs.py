@@ -6,10 +6,10 @@ import numpy as np
 from numba import njit
 from sympy import Symbol
 
-from gpu_optml.codegen.cpu_cache import import_source
-from gpu_optml.codegen.printer import Printer
-from gpu_optml.problem.discretisation import Discretisation
-from gpu_optml.problem.stencil import LOW, Neighbour
+from gpu_optml.backends.cpu.cache import import_source
+from gpu_optml.discrete.grid import Discretisation
+from gpu_optml.discrete.program import LOW, Neighbour
+from gpu_optml.equations.printer import Printer
 
 _SOURCE = """\
 import numpy as np

@@ -3,8 +3,8 @@
 from typing import Any
 
 import gpu_optml
-from gpu_optml.arrays import to_host
-from gpu_optml.problem.file import Problem
+from gpu_optml.core.arrays import to_host
+from gpu_optml.equations.file import Problem
 
 from . import Outcome, Solve
 

@@ -10,7 +10,7 @@ from typing import Any
 
 import pde
 
-from gpu_optml.problem.file import Problem
+from gpu_optml.equations.file import Problem
 
 from . import Outcome, Solve
 from .system import Function, discretise, fastest

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 from scipy import integrate, sparse
 
-from gpu_optml.codegen.array_code import array_function
-from gpu_optml.problem.description import TIME, Axis, Wall
-from gpu_optml.problem.discretisation import Discretisation
-from gpu_optml.problem.file import Problem
+from gpu_optml.discrete.grid import Discretisation
+from gpu_optml.equations.array_code import array_function
+from gpu_optml.equations.description import TIME, Axis, Wall
+from gpu_optml.equations.file import Problem
 
 from . import Outcome, Solve
 from .system import Function, discretise, flattened, host_rhs

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from gpu_optml.problem.discretisation import Discretisation
-from gpu_optml.problem.file import Problem
-from gpu_optml.problem.initial import initial_state
+from gpu_optml.discrete.grid import Discretisation
+from gpu_optml.discrete.initial import initial_state
+from gpu_optml.equations.file import Problem
 
 Function = Callable[[Any, Any], Any]
 

@@ -8,7 +8,7 @@ import diffrax
 import jax
 import numpy as np
 
-from gpu_optml.problem.file import Problem
+from gpu_optml.equations.file import Problem
 
 from . import Outcome, Solve
 from .jax_rhs import jax_rhs

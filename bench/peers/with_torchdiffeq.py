@@ -5,7 +5,7 @@ from time import perf_counter
 import torch
 from torchdiffeq import odeint
 
-from gpu_optml.problem.file import Problem
+from gpu_optml.equations.file import Problem
 
 from . import Outcome, Solve
 from .system import discretise, host_rhs

@@ -11,8 +11,8 @@ from contextlib import redirect_stdout, suppress
 from types import FrameType
 from typing import Any
 
-from ..errors import InputError
-from ..problem.presets import preset_text
+from ..core.errors import InputError
+from ..equations.presets import preset_text
 from ..run.api import resume, solve
 from ..run.launcher import launched, wait_to_speak, world
 from ..run.options import DEFAULT_PROBLEM

@@ -4,7 +4,7 @@ import argparse
 from typing import Any, NoReturn
 
 from ..control.settings import CONTROLLER_NAMES, METHOD_NAMES, MODEL_NAMES, ControlSettings
-from ..errors import InputError
+from ..core.errors import InputError
 from ..run.options import CHOICES, DEFAULT_PROBLEM, Options
 
 _EPILOG = """\

@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from ..errors import InputError, IntegrationError
-from ..problem.presets import preset_names, preset_text
+from ..core.errors import InputError, IntegrationError
+from ..equations.presets import preset_names, preset_text
 
 
 def describe_run(run: dict[str, Any]) -> str:

@@ -1,9 +1,9 @@
 """Builds the controller that a run's settings name."""
 
-from ..methods import BS3, METHODS, RKF45, TSIT5
-from ..plan import Controller, Sensors
-from ..tableau import Tableau
-from .classical import FixedRule, classic_rule, pi_rule
+from ..core.plan import Controller, Sensors
+from ..methods.tableau import Tableau
+from ..methods.tables import BS3, METHODS, RKF45, TSIT5
+from .fixed_rules import FixedRule, classic_rule, pi_rule
 from .learned import Learned
 from .settings import ControlSettings
 
@@ -18,7 +18,7 @@ def make_controller(settings: ControlSettings) -> Controller:
     tableau = chosen or RKF45
     if settings.controller == "classic":
         return FixedRule(tableau, classic_rule(tableau), first_step=1e-6)
-    from .shrink import Shrink
+    from .study.shrink import Shrink
 
     return Shrink(tableau, settings)
 

@@ -12,10 +12,10 @@ import json
 import numpy as np
 from scipy.optimize import linprog, minimize
 
-from ..methods import METHODS
-from ..rules import MAX_CYCLE_FLOATS, MAX_RUNGS, RUNG_COLUMNS
-from ..tableau import Tableau
-from .ladder import STORE, Ladder, noise_peak
+from ..core.rules import MAX_CYCLE_FLOATS, MAX_RUNGS, RUNG_COLUMNS
+from ..methods.tableau import Tableau
+from ..methods.tables import METHODS
+from .leaps.ladder import STORE, Ladder, noise_peak
 
 _LEAP_RATIO = 1.12  # between the leaps tried
 _LEAST_PROGRESS = 1.035  # in mean step, from one rung to the next

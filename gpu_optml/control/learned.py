@@ -3,18 +3,18 @@
 from dataclasses import asdict, dataclass, replace
 from typing import TYPE_CHECKING, Any
 
-from ..arrays import Array
-from ..plan import Cycles, Log, Plan, Sensors
-from ..rules import STALLED, Cursor
-from ..tableau import Tableau
-from .classical import opening_rule, pi_rule
-from .ladder import ladder_for
+from ..core.arrays import Array
+from ..core.plan import Cycles, Log, Plan, Sensors
+from ..core.rules import STALLED, Cursor
+from ..methods.tableau import Tableau
+from .fixed_rules import opening_rule, pi_rule
+from .leaps.ladder import ladder_for
 from .pair_choice import PairChoice
 from .radius_watch import RadiusWatch
 from .settings import ControlSettings
 
 if TYPE_CHECKING:
-    from .advisor import Advisor
+    from .leaps.advisor import Advisor
 
 # In attempts.
 _SHORT_PLAN = 16
@@ -65,7 +65,7 @@ class Learned:
     def warm_up(self, sensors: Sensors) -> None:
         """Load torch and the ladders now, if a run from t = 0 is bound to need them."""
         if sensors.radius_is_bound and self._is_long(sensors.t_end * sensors.spectral_radius()):
-            from .advisor import rehearse
+            from .leaps.advisor import rehearse
 
             sensors.hidden_growth()
             for pair in range(self._leapers):
@@ -128,7 +128,7 @@ class Learned:
         self._restored = {key: value for key, value in state.items() if key.startswith("model")}
 
     def make_advisor(self, tableau: Tableau, sensors: Sensors) -> "Advisor":
-        from .advisor import Advisor
+        from .leaps.advisor import Advisor
 
         return Advisor(tableau, self._settings, sensors.torch_device, sensors.noise_floor)
 

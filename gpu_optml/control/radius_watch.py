@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..plan import Sensors
-from ..tableau import Tableau
+from ..core.plan import Sensors
+from ..methods.tableau import Tableau
 
 _ESTIMATE_MARGIN = 1.015  # power iteration comes from below
 _TOLERATED_CHANGE = 0.002  # between two readings; cycles stay stable through this much

@@ -4,10 +4,10 @@ from dataclasses import dataclass
 from numbers import Integral, Real
 from typing import TYPE_CHECKING, Any
 
-from ..errors import InputError, suggestion
+from ..core.errors import InputError, suggestion
 
 if TYPE_CHECKING:
-    from ..tableau import Tableau
+    from ..methods.tableau import Tableau
 
 METHOD_NAMES = ("auto", "rkf45", "bs3", "dp5", "tsit5")
 CONTROLLER_NAMES = ("learned", "shrink", "pi", "classic")

@@ -10,14 +10,14 @@ from typing import Any
 import numpy as np
 from array_api_compat import is_array_api_obj, is_jax_array, is_torch_array
 
-from ..arrays import Array
+from ..backends.array.calls import all_finite, namespace_of
 from ..control.factory import make_controller
 from ..control.settings import METHOD_NAMES, ControlSettings
-from ..engines.array_calls import all_finite, namespace_of
-from ..engines.base import Task
-from ..errors import InputError, suggestion
-from ..plan import Controller
-from ..tableau import Tableau
+from ..core.arrays import Array
+from ..core.engine import Task
+from ..core.errors import InputError, suggestion
+from ..core.plan import Controller
+from ..methods.tableau import Tableau
 from .user_code import as_number, host_numbers
 
 _SCIPY_PAIRS = {"RK45": "dp5", "RK23": "bs3"}

@@ -13,9 +13,9 @@ from typing import Any
 
 import numpy as np
 
-from ..arrays import Array
-from ..engines.array import ArrayEngine, Function
-from ..errors import InputError
+from ..backends.array.engine import ArrayEngine, Function
+from ..core.arrays import Array
+from ..core.errors import InputError
 from .interpolant import Piece
 from .user_code import as_number, of_state
 

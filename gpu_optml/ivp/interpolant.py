@@ -14,10 +14,10 @@ from functools import cache
 import numpy as np
 from numpy.polynomial import polynomial
 
-from ..arrays import Array
-from ..engines.array import ArrayEngine, closed_rows
-from ..engines.array_calls import all_finite, namespace_of, product_for
-from ..tableau import Tableau, Tree, density, rooted_trees, stage_weights
+from ..backends.array.calls import all_finite, namespace_of, product_for
+from ..backends.array.engine import ArrayEngine, closed_rows
+from ..core.arrays import Array
+from ..methods.tableau import Tableau, Tree, density, rooted_trees, stage_weights
 
 # How many tolerances of stiff noise an interpolated value may carry.
 _NOISE_LIMIT = 2.0

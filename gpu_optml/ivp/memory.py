@@ -2,9 +2,9 @@
 
 from array_api_compat import is_cupy_array, is_torch_array
 
-from ..arrays import Array
-from ..engines.array_calls import namespace_of
-from ..errors import InputError
+from ..backends.array.calls import namespace_of
+from ..core.arrays import Array
+from ..core.errors import InputError
 
 # Python's own bookkeeping for each saved state.
 _OVERHEAD = 300

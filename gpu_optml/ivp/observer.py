@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from .. import rules
-from ..arrays import Array
-from ..engines.array import ArrayEngine, Function
+from ..backends.array.engine import ArrayEngine, Function
+from ..core import rules
+from ..core.arrays import Array
 from .events import EventFinder
 from .interpolant import Interpolator, Piece
 from .memory import MemoryGuard

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from ..arrays import Array, to_host
-from ..engines.array_calls import namespace_of, reshaped
-from ..errors import InputError
+from ..backends.array.calls import namespace_of, reshaped
+from ..core.arrays import Array, to_host
+from ..core.errors import InputError
 from .interpolant import Piece
 from .small_tensors import Export
 

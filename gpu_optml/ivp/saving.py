@@ -4,8 +4,8 @@ from bisect import bisect_right
 
 import numpy as np
 
-from ..arrays import Array
-from ..engines.array_calls import namespace_of, reshaped
+from ..backends.array.calls import namespace_of, reshaped
+from ..core.arrays import Array
 from .interpolant import Piece
 from .memory import require_room
 

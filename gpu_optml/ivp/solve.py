@@ -7,15 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from ..arrays import Array
-from ..engines.array import ArrayEngine, Function
-from ..engines.array_calls import reshaped
-from ..engines.base import Task
-from ..errors import InputError, IntegrationError
-from ..integrator import integrate
-from ..plan import Controller
-from ..rules import LOG_COLUMNS
-from ..tableau import Tableau
+from ..backends.array.calls import reshaped
+from ..backends.array.engine import ArrayEngine, Function
+from ..core.arrays import Array
+from ..core.engine import Task
+from ..core.errors import InputError, IntegrationError
+from ..core.loop import integrate
+from ..core.plan import Controller
+from ..core.rules import LOG_COLUMNS
+from ..methods.tableau import Tableau
 from . import arguments
 from .events import EventFinder
 from .interpolant import Piece

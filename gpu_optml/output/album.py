@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ..arrays import Array, to_host
+from ..core.arrays import Array, to_host
 from .layout import Layout
 
 _PANELS, _FRAMES = 5, 101

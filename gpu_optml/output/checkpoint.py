@@ -16,7 +16,7 @@ from zipfile import BadZipFile, ZipFile
 import numpy as np
 from numpy.lib import format as npy
 
-from ..errors import InputError
+from ..core.errors import InputError
 from .files import replacing
 from .layout import row_spans
 from .npy import write_npy

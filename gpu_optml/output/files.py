@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from ..errors import InputError
+from ..core.errors import InputError
 
 _LONGEST_NAME = 230  # bytes, which leaves room for the names of work in progress
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..problem.description import AXIS_NAMES, Description
+from ..equations.description import AXIS_NAMES, Description
 
 _BLOCK_VALUES = 2**16
 

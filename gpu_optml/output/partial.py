@@ -8,7 +8,7 @@ from itertools import count
 from pathlib import Path
 from typing import IO, Any
 
-from ..errors import InputError
+from ..core.errors import InputError
 from .files import writing
 
 _CHUNK = 2**20

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from .options import DEFAULT_PROBLEM
 
 if TYPE_CHECKING:
-    from ..problem.file import Problem
+    from ..equations.file import Problem
     from .result import Result
 
     Source = Problem | str | os.PathLike[str] | Mapping[str, Any]

@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from ..arrays import Array
-from ..engines.base import Engine, Task
-from ..engines.fused import FusedEngine
-from ..errors import InputError
-from ..problem.discretisation import Discretisation
+from ..backends.fused import FusedEngine
+from ..core.arrays import Array
+from ..core.engine import Engine, Task
+from ..core.errors import InputError
+from ..discrete.grid import Discretisation
 from .options import Options
 from .team import Team
 
@@ -26,7 +26,7 @@ class Backend:
         task = Task(0.0, description.t_end, description.rtol, description.atol)
         if self.engine == "fused":
             return self._fused(grid, y0, task, threads)
-        from ..engines.array import ArrayEngine
+        from ..backends.array.engine import ArrayEngine
 
         y = self.to_device(y0)
         return ArrayEngine(
@@ -48,10 +48,10 @@ class Backend:
         self, grid: Discretisation, y0: np.ndarray, task: Task, threads: int | None
     ) -> FusedEngine:
         if self.name == "cupy":
-            from ..engines.cuda import CudaEngine
+            from ..backends.cuda.engine import CudaEngine
 
             return CudaEngine(grid, y0, task)
-        from ..engines.cpu import CpuEngine
+        from ..backends.cpu.engine import CpuEngine
 
         return CpuEngine(grid, y0, task, threads)
 

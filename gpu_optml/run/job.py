@@ -9,11 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from ..errors import InputError
+from ..core.errors import InputError
+from ..equations.file import Problem
+from ..equations.presets import preset_names
+from ..methods.tableau import Tableau
 from ..output.checkpoint import Checkpoint
-from ..problem.file import Problem
-from ..problem.presets import preset_names
-from ..tableau import Tableau
 from .options import FILES, OVERRIDES, Options
 from .team import Team
 

@@ -5,9 +5,9 @@ from collections.abc import Callable
 from time import perf_counter
 from typing import Any
 
-from ..engines.base import Engine
-from ..plan import Controller, Log, Plan, Sensors
-from ..rules import Cursor
+from ..core.engine import Engine
+from ..core.plan import Controller, Log, Plan, Sensors
+from ..core.rules import Cursor
 
 
 class Ledger:

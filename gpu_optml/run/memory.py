@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 import psutil
 
-from ..errors import InputError
+from ..core.errors import InputError
 
 if TYPE_CHECKING:  # solve_ivp asks for the free memory, and must not load SymPy
     from .backend import Backend

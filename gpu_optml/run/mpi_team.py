@@ -8,8 +8,8 @@ from contextlib import contextmanager
 
 from mpi4py import MPI
 
-from ..arrays import Array
-from ..errors import InputError, IntegrationError
+from ..core.arrays import Array
+from ..core.errors import InputError, IntegrationError
 from .launcher import wait_to_speak
 from .signals import Interrupted
 from .team import Blocks, Team, host_blocks

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from ..control.settings import ControlSettings
-from ..errors import InputError, suggestion
+from ..core.errors import InputError, suggestion
 
 DEFAULT_PROBLEM = "allen-cahn"
 CHOICES = {

@@ -6,13 +6,13 @@ from typing import Any
 import numpy as np
 from array_api_compat import array_namespace, device
 
-from ..arrays import Array, to_host
+from ..core.arrays import Array, to_host
+from ..core.plan import Controller, Log
 from ..output.album import Album
 from ..output.journal import SnapshotJournal
 from ..output.layout import Layout
 from ..output.npy import save_npy
 from ..output.steps import StepsFile
-from ..plan import Controller, Log
 from .team import Team
 
 

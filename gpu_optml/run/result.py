@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ..arrays import Array, to_host
+from ..core.arrays import Array, to_host
 from ..output.layout import Layout
 
 if TYPE_CHECKING:

@@ -11,16 +11,16 @@ import numpy as np
 from array_api_compat import array_namespace
 
 from ..control import factory
-from ..errors import IntegrationError
-from ..integrator import integrate
-from ..methods import METHODS
+from ..core.errors import IntegrationError
+from ..core.loop import integrate
+from ..core.rules import UNDERFLOW
+from ..equations.algebra import needs_positive
+from ..equations.description import field_symbol
+from ..equations.forcing import pulse_times
+from ..methods.tables import METHODS
 from ..output.album import Album
 from ..output.checkpoint import save_checkpoint
 from ..output.layout import Layout
-from ..problem.algebra import needs_positive
-from ..problem.description import field_symbol
-from ..problem.forcing import pulse_times
-from ..rules import UNDERFLOW
 from . import recorders
 from .job import Job
 from .ledger import Ledger

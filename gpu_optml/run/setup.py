@@ -7,13 +7,13 @@ from itertools import pairwise
 
 import numpy as np
 
-from ..engines.base import Engine
-from ..errors import InputError
-from ..methods import METHODS
+from ..core.engine import Engine
+from ..core.errors import InputError
+from ..discrete.grid import Discretisation
+from ..discrete.initial import initial_state
+from ..equations.description import Slab
+from ..methods.tables import METHODS
 from ..output.files import check_targets
-from ..problem.description import Slab
-from ..problem.discretisation import Discretisation
-from ..problem.initial import initial_state
 from .backend import Backend, choose_backend
 from .job import Job, method_record
 from .memory import check_memory, gigabytes
@@ -53,7 +53,7 @@ def set_up(job: Job, team: Team) -> Machine:
         grid = Discretisation(description, slab)
         engine = backend.make_engine(grid, _state(job, grid), options.threads or team.threads)
     if team.size > 1:
-        from ..engines.slab import SlabEngine
+        from ..backends.mpi.engine import SlabEngine
 
         engine = SlabEngine(engine, slabs, team.comm)  # type: ignore[arg-type, attr-defined]
     return Machine(backend, engine, slab)

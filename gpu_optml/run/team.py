@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ..arrays import Array, to_host
+from ..core.arrays import Array, to_host
 from ..output.layout import row_spans
 from .launcher import world
 

@@ -11,7 +11,7 @@ from unittest import mock
 import numpy as np
 from array_api_compat.common import _helpers
 
-from gpu_optml.engines.base import Engine
+from gpu_optml.core.engine import Engine
 
 from . import arrays, driver
 from .card import Card, CUDARuntimeError, card

@@ -1,0 +1,1 @@
+"""Engines, which hold the state and carry out plans."""

@@ -1,0 +1,1 @@
+"""Any right-hand side, on NumPy, CuPy or torch arrays."""

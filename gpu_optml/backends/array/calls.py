@@ -1,0 +1,34 @@
+"""The cheapest spelling, in each library, of the calls that every step makes."""
+
+import operator
+from collections.abc import Callable
+
+import numpy as np
+from array_api_compat import array_namespace, is_cupy_array
+
+from ...core.arrays import Array, Namespace
+
+
+def namespace_of(array: Array) -> Namespace:
+    """NumPy follows the standard by itself, and its compat layer is slow to call and import."""
+    return np if isinstance(array, np.ndarray) else array_namespace(array)
+
+
+def product_for(array: Array) -> Callable[[Array, Array], Array]:
+    """`@` for vectors and matrices. Where there is a `dot` for both, it has less overhead."""
+    if isinstance(array, np.ndarray) or is_cupy_array(array):
+        return type(array).dot
+    return operator.matmul
+
+
+def reshaped(array: Array, shape: tuple[int, ...]) -> Array:
+    if array.shape == shape:
+        return array
+    if hasattr(array, "reshape"):
+        return array.reshape(shape)
+    return array_namespace(array).reshape(array, shape)
+
+
+def all_finite(array: Array) -> bool:
+    xp = namespace_of(array)
+    return not xp.count_nonzero(~xp.isfinite(array))

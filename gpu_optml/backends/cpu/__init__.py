@@ -1,0 +1,1 @@
+"""Fused kernels, printed as LLVM."""

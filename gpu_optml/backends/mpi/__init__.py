@@ -1,0 +1,1 @@
+"""Slabs of one grid on several ranks."""

@@ -1,1 +1,0 @@
-"""Prints expressions and stepping rules as array code, Numba and CUDA."""

@@ -1,0 +1,1 @@
+"""Cycles of a pair's steps that leap past its stability limit."""

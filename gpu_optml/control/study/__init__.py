@@ -1,0 +1,1 @@
+"""The controller of the study that this project grew from."""

@@ -1,0 +1,1 @@
+"""Equations on a grid: a program of passes, the numbers that go with it, and its bounds."""

@@ -1,1 +1,0 @@
-"""Engines carry out plans of step attempts. Only they accept a step."""

@@ -1,0 +1,50 @@
+"""Turns expressions into functions of NumPy, CuPy or torch arrays."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import array_api_compat.numpy as host
+import numpy as np
+from sympy import Expr, Symbol
+
+from ..core.arrays import Array, Namespace
+from .functions import FUNCTIONS
+from .printer import Printer
+
+
+def array_function(
+    arguments: Sequence[Symbol],
+    expressions: Sequence[Expr],
+    xp: Namespace = host,
+    dtype: Any = np.float64,
+    device: Any = "cpu",
+) -> Callable[..., list[Array]]:
+    """A function of `arguments` that returns the expressions' values, as arrays that broadcast."""
+
+    def as_array(value: Array | float) -> Array:
+        return xp.asarray(value, dtype=dtype, device=device)
+
+    def on_arrays(function: Callable[..., Array]) -> Callable[..., Array]:
+        return lambda *values: function(*map(as_array, values))
+
+    def select(condition: Array, above: Array, below: Array) -> Array:
+        return xp.where(condition > 0, above, below)
+
+    scope: dict[str, Any] = {
+        name: on_arrays(select if name == "select" else getattr(xp, name))
+        for name in (*FUNCTIONS, "sqrt", "pow")
+    }
+    scope.update(as_array=as_array, ipow=lambda base, n: as_array(base) ** n)
+    results = [f"r{i}" for i in range(len(expressions))]
+    lines = [f"{name} = {code}" for name, code in Printer().assignments(results, expressions)]
+    lines.append(f"return [{', '.join(f'as_array({name})' for name in results)}]")
+    head = f"def function({', '.join(symbol.name for symbol in arguments)}):"
+    exec("\n    ".join([head, *lines]), scope)
+    return scope["function"]
+
+
+def evaluate(expressions: Sequence[Expr], values: Mapping[Symbol, Any]) -> list[np.ndarray]:
+    """The expressions' values on the host, in float64. Undefined ones are NaN, with no warning."""
+    arrays = [np.asarray(value, dtype=float) for value in values.values()]
+    with np.errstate(all="ignore"):
+        return array_function(list(values), expressions)(*arrays)

@@ -1,0 +1,126 @@
+"""A user's problem: from a file, a preset or a Python mapping."""
+
+import tomllib
+from collections.abc import Mapping, Sequence
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from array_api_compat import is_array_api_obj
+
+from ..core.arrays import to_host
+from ..core.errors import InputError, suggestion
+from ..discrete.initial import check_array
+from .description import AXIS_NAMES
+from .entry import Entry
+from .expression import Scope
+from .presets import preset_names, preset_text
+from .schema import MOST_CELLS, describe
+
+LARGEST_FILE = 2**20
+_DEEPEST_TABLE = 6
+
+
+class Problem:
+    """A checked reaction-diffusion problem. `table` is a mapping shaped like a problem file.
+
+    `source` is the file that messages name. An initial file is looked for beside it, or else
+    in the working directory, and is opened only when a run starts.
+    """
+
+    def __init__(self, table: Mapping[str, Any], name: str = "problem", source: str = "") -> None:
+        self.name, self.source = name, source
+        #: Plain data, from which the problem can be built again in any directory.
+        self.table: dict[str, Any] = _plain(
+            table, Path(source).absolute().parent if source else Path.cwd()
+        )
+        self.description = describe(Entry(self.table, source))
+        for field in self.description.fields:
+            if isinstance(field.initial, np.ndarray):
+                entry = Entry(field.initial, source, ("fields", field.name, "initial"))
+                check_array(field.initial, entry, "the array", self.description)
+
+    def __repr__(self) -> str:
+        fields = ", ".join(field.name for field in self.description.fields)
+        cells = " × ".join(str(axis.cells) for axis in self.description.axes)
+        return f"<Problem {self.name}: {fields} on {cells} cells>"
+
+    @classmethod
+    def load(cls, problem: str | PathLike[str]) -> "Problem":
+        """The preset of this name, or else the problem file at this path."""
+        if isinstance(problem, str) and problem in preset_names():
+            return cls(tomllib.loads(preset_text(problem)), problem, problem)
+        path = Path(problem)
+        return cls(_read(path), path.stem, str(path))
+
+    def replace(
+        self,
+        grid: int | Sequence[int] | None = None,
+        t_end: float | str | None = None,
+        rtol: float | str | None = None,
+        atol: float | str | None = None,
+        parameters: Mapping[str, float | str] | None = None,
+    ) -> "Problem":
+        """A changed copy. `grid` sets x and scales the other axes, or sets each of x, y, z."""
+        settings = {"t_end": t_end, "rtol": rtol, "atol": atol}
+        table = dict(self.table)
+        table.update((key, value) for key, value in settings.items() if value is not None)
+        if grid is not None:
+            table["grid"] = self._resized(grid)
+        if parameters is not None:
+            known = self.description.parameters
+            for name in Entry(parameters, "", ("parameters",)).table('{"eps": 0.04}'):
+                if name not in known:
+                    mend = suggestion(name, known) if known else "the problem has none"
+                    raise Entry(None, self.source).error(f"unknown parameter {name!r}: {mend}")
+            table["parameters"] = {**table.get("parameters", {}), **parameters}
+        return Problem(table, self.name, self.source)
+
+    def _resized(self, grid: int | Sequence[int]) -> dict[str, Any]:
+        axes = self.description.axes
+        if isinstance(grid, Sequence) and not isinstance(grid, str):
+            counts = list(grid)
+            if len(counts) != len(axes):
+                raise Entry(grid, "", ("grid",)).must_be(f"one number, or {len(axes)}")
+        else:
+            cells = Entry(grid, "", ("grid",)).whole(Scope(), 1 + axes[0].on_points, MOST_CELLS)
+            counts = [max(1 + a.on_points, round(a.cells * cells / axes[0].cells)) for a in axes]
+        return {
+            name: self.table["grid"][name] | {"points" if axis.on_points else "cells": count}
+            for name, axis, count in zip(AXIS_NAMES, axes, counts, strict=False)
+        }
+
+
+def _read(path: Path) -> dict[str, Any]:
+    try:
+        with path.open(encoding="utf-8-sig") as file:
+            text = file.read(LARGEST_FILE + 1)
+    except OSError as error:
+        if path.suffix or len(path.parts) > 1:
+            raise InputError(f"{path}: cannot read the problem file: {error.strerror}") from None
+        mend = suggestion(path, preset_names())
+        raise InputError(f"{str(path)!r} is neither a preset nor a problem file: {mend}") from None
+    except UnicodeDecodeError:
+        raise InputError(f"{path}: not UTF-8 text: save the problem file as UTF-8") from None
+    if len(text) > LARGEST_FILE:
+        raise InputError(f"{path}: a problem file may have at most {LARGEST_FILE} characters")
+    try:
+        return tomllib.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise InputError(
+            f"{path}: not valid TOML: {error}. Expressions and words need straight quotes, "
+            'as in to = "2*pi", and each { ... } stays on one line'
+        ) from None
+
+
+def _plain(value: Any, folder: Path, path: tuple[Any, ...] = ()) -> Any:
+    """A copy in Python's own types, with arrays on the host and initial files' full names."""
+    if isinstance(value, Mapping) and len(path) < _DEEPEST_TABLE:
+        return {key: _plain(item, folder, (*path, key)) for key, item in value.items()}
+    if path[2:] == ("initial", "file") and isinstance(value, str | PathLike):
+        return str(folder / value)
+    if is_array_api_obj(value):
+        array = to_host(value)
+        return array if array.ndim else array.item()
+    return value

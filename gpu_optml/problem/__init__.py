@@ -1,1 +1,0 @@
-"""Reaction-diffusion problems: their description, files and discretisation."""
