@@ -6,14 +6,14 @@ from typing import Any
 # Resolved on first use, so that a run imports only the libraries it needs.
 _HOMES = {
     "Controller": "core.plan",
-    "Feedback": "core.plan",
+    "Feedback": "core.rules",
     "InputError": "core.errors",
     "IntegrationError": "core.errors",
     "Interrupted": "run.signals",
     "Plan": "core.plan",
     "Problem": "equations.file",
     "Result": "run.result",
-    "Tableau": "methods.tableau",
+    "Tableau": "methods.pairs",
     "resume": "run.api",
     "solve": "run.api",
     "solve_ivp": "ivp.solve",

@@ -13,7 +13,7 @@ from run_support import BLOW_UP, BOX, PLAIN, names_in
 
 from gpu_optml import IntegrationError, Problem, solve
 from gpu_optml.output import journal
-from gpu_optml.output.album import Album, Sample
+from gpu_optml.output.plot_data import PlotData, Sample
 from gpu_optml.output.layout import Layout
 
 PROBLEMS = {
@@ -129,10 +129,10 @@ def test_thumbnails_of_slabs_join_into_that_of_the_whole(name, rows, where):
     problem = PROBLEMS[name]
     grid = (*(axis.cells for axis in problem.description.axes[:-1]), rows)
     layout = Layout(problem.replace(grid=grid).description, np.dtype(float))
-    album, state = Album(None, None, layout, 1), np.random.default_rng(0).random(layout.shape)
+    data, state = PlotData(None, None, layout, 1), np.random.default_rng(0).random(layout.shape)
     cut = int(rows * where)
-    parts = [album.thumbnail(state[:, s], s) for s in (slice(0, cut), slice(cut, rows))]
-    whole = album.thumbnail(state, slice(0, rows))
+    parts = [data.thumbnail(state[:, s], s) for s in (slice(0, cut), slice(cut, rows))]
+    whole = data.thumbnail(state, slice(0, rows))
     np.testing.assert_array_equal(np.concatenate(parts, axis=1), whole)
     assert whole.shape[1] <= 320
 

@@ -5,46 +5,58 @@ from abc import abstractmethod
 from collections.abc import Callable
 from functools import cached_property
 
-from array_api_compat import array_namespace
+import numpy as np
 
-from ..core.arrays import Array
-from ..core.engine import Engine, Task, hairer_step
-from ..discrete.grid import Discretisation
-from ..methods.tableau import Tableau
+from ..core.arrays import Array, to_host
+from ..core.engine import Engine
+from ..core.first_step import hairer_step
+from ..core.system import Goal, Radius
+from ..discrete.bounds import RadiusBound
+from ..discrete.grid import Grid
+from ..discrete.growth import HiddenGrowth
+from ..discrete.on_arrays import ArrayProgram
+
+
+class WholeGrid:
+    """Joins a slab to the others. This one is for a slab that is the whole grid."""
+
+    def total(self, local: np.ndarray) -> np.ndarray:
+        """A host array of this slab's sums, made into those of the whole grid."""
+        return local
+
+    def largest(self, local: np.ndarray) -> np.ndarray:
+        """Likewise for maxima."""
+        return local
+
+    def exchange(self, arrays: list[Array], depth: int) -> None:
+        """Fill this many rows of the arrays' halos."""
 
 
 class FusedEngine(Engine):
-    """Steps a description with generated kernels.
+    """Steps a program with generated kernels.
 
-    `run` follows a whole plan in compiled code. `use`, `attempt` and `commit` offer the same
-    attempt one at a time, for a slab whose halo someone else keeps fresh.
+    `run` follows a whole plan in compiled code. `attempt` and `commit` offer the same attempts
+    one at a time, for a slab that needs its neighbours' rows.
     """
 
     name = "fused"
 
-    def __init__(self, grid: Discretisation, task: Task) -> None:
-        super().__init__(task)
-        self.grid = grid
-        #: Values in the whole problem, over which the error is averaged.
-        self.size = math.prod(grid.description.shape)
+    def __init__(self, grid: Grid, dtype: np.dtype, goal: Goal, slabs: WholeGrid | None) -> None:
+        shape = grid.description.shape
+        super().__init__(goal, math.prod(shape), shape[0], float(np.finfo(dtype).eps))
+        self.grid, self.dtype, self.slabs = grid, np.dtype(dtype), slabs or WholeGrid()
         self.plan_length = max(8, min(1024, 2**25 // self.size))
 
     @abstractmethod
-    def stored(self) -> list[Array]:
-        """Views in `grid.shape` of the state and, if the pair in use is FSAL, of its slope."""
+    def stored(self) -> dict[str, Array]:
+        """Views in `grid.shape` of the state and, once there is a method, all `lasting_arrays`."""
 
     @abstractmethod
-    def use(self, tableau: Tableau) -> None:
-        """Take the coming attempts with this pair.
+    def attempt(self) -> list[float]:
+        """Try the cursor's coming step. Returns the error test's measures of the slab's own cells.
 
-        An FSAL pair needs the slope at the state. If that is not at hand, this gets it from
-        an attempt of size zero, which gives bit for bit what the last step would have left.
-        That reads the state's halo, and leaves both halos stale.
+        Before each sweep, it has `slabs` fill the halos of what that sweep reads.
         """
-
-    @abstractmethod
-    def attempt(self, t: float, h: float, t_next: float) -> float:
-        """Try one step. Returns the sum of squared scaled errors over the slab's own cells."""
 
     @abstractmethod
     def commit(self) -> None:
@@ -52,41 +64,56 @@ class FusedEngine(Engine):
 
     @property
     def state(self) -> Array:
-        return self.stored()[0][:, self.grid.slab.own, ...]
+        return self._own(self.stored()["state"])
 
-    def total(self, local: float) -> float:
-        """A sum over this slab, made into the sum over the whole grid."""
-        return local
-
-    def largest(self, local: Array) -> Array:
-        """A host array of this slab's maxima, made into those of the whole grid."""
-        return local
+    def kept(self) -> dict[str, Array]:
+        return {name: self._own(a) for name, a in self.stored().items() if name != "state"}
 
     def first_step(self, error_order: int) -> float:
-        y, own = self.stored()[0], (slice(None), self.grid.slab.own)
-        with self.compiling():
-            xp, rhs = array_namespace(y), self.grid.array_rhs(y)
+        y, reach = self.stored()["state"], self.halo_of(stages=1)
+        self.slabs.exchange([y], min(2 * reach, self.grid.slab.halo))
+        with self.setting_up():
+            xp, rhs = self._code.xp, self._code.rhs()
 
         def norm(vector: Array) -> float:
-            scaled = vector[own] / (self.task.atol + self.task.rtol * xp.abs(y[own]))
-            return math.sqrt(self.total(float(xp.sum(scaled * scaled))) / self.size)
+            scaled = self._own(vector) / (self.goal.atol + self.goal.rtol * xp.abs(self._own(y)))
+            squares = to_host(xp.sum(scaled * scaled)).astype(float).reshape(1)
+            return math.sqrt(self.slabs.total(squares)[0] / self.size)
 
         self.cursor.evaluations += 2
-        slope = rhs(self.cursor.t, y)
-        return hairer_step(rhs, norm, self.cursor, self.t_end, y, slope, error_order)
+        return hairer_step(rhs, norm, self.cursor, y, rhs(self._slope_time(), y), error_order)
 
-    def spectral_radius(self, afresh: bool = True) -> float:
-        return self._radius(self.cursor.t, self.stored()[0])
+    def spectral_radius(self, afresh: bool = True) -> Radius:
+        y = self.stored()["state"]
+        self.slabs.exchange([y], self.halo_of(stages=1))
+        return Radius(self._bound(self.cursor.t, y), is_bound=True)
 
     def hidden_growth(self) -> float:
-        return self._growth(self.cursor.t, self.stored()[0])
+        return self._growth(self.cursor.t, self.stored()["state"])
+
+    def halo_of(self, stages: int) -> int:
+        """The rows that this many evaluations use up."""
+        program = self.grid.program
+        return stages * program.reach(program.dimensions - 1)
+
+    def stages_per_sweep(self, wanted: int) -> int:
+        """As many as are wanted, if the slab's halo lasts that long."""
+        halo, each = self.grid.slab.halo, self.halo_of(stages=1)
+        return max(1, min(wanted, halo // each) if halo and each else wanted)
+
+    def _own(self, array: Array) -> Array:
+        return array[:, self.grid.slab.own, ...]
+
+    @cached_property
+    def _code(self) -> ArrayProgram:
+        return ArrayProgram(self.grid, self.stored()["state"])
 
     @cached_property
     def _growth(self) -> Callable[[float, Array], float]:
-        with self.compiling():
-            return self.grid.array_growth(self.stored()[0], self.task.atol, self.total)
+        with self.setting_up():
+            return HiddenGrowth(self._code, self.goal.atol, self.slabs.total)
 
     @cached_property
-    def _radius(self) -> Callable[[float, Array], float]:
-        with self.compiling():
-            return self.grid.array_radius(self.stored()[0], self.largest)
+    def _bound(self) -> Callable[[float, Array], float]:
+        with self.setting_up():
+            return RadiusBound(self._code, self.slabs.largest)

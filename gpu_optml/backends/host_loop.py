@@ -4,57 +4,43 @@ from abc import abstractmethod
 
 import numpy as np
 
-from ..core import rules
-from ..core.engine import Engine, Task
-from ..core.plan import Cycles, Log, Plan
-from ..methods.tableau import Tableau
+from ..core.cursor import RUNNING
+from ..core.engine import Engine, budget_of
+from ..core.plan import Log, Plan
+from ..core.rules import LOG_COLUMNS, SAMPLE_COLUMNS, ModelLink, Stepping
 
 
 class HostLoopEngine(Engine):
     """Runs `rules` in Python around `attempt` and `commit`."""
 
-    def __init__(self, task: Task) -> None:
-        super().__init__(task)
-        self._cycles: list[float] = []
-        self._advice: list[float] = []
-        self._log: list[float] = []
-        self._trials: list[float] = []
+    stepping: Stepping
 
     @abstractmethod
-    def use(self, tableau: Tableau) -> None:
-        """Take the coming attempts with this pair."""
-
-    @abstractmethod
-    def attempt(self, t: float, h: float, t_next: float) -> float:
-        """Try one step from the current state, and return its error in units of the tolerance."""
+    def attempt(self) -> list[float]:
+        """Try the cursor's coming step. Returns the measures for `stepping.test`."""
 
     @abstractmethod
     def commit(self) -> None:
         """Make the last attempt's result the state. The cursor has moved on already."""
 
     def load(self, plan: Plan) -> None:
-        self.use(plan.tableau)
-        plan.install(self.cursor)
-        rows = 2 * self.cursor.budget  # the most that a plan may take
-        self._log = [0.0] * (rows * rules.LOG_COLUMNS)
-        if isinstance(plan.rule, Cycles):
-            self._trials = [0.0] * (rows * rules.TRIAL_COLUMNS)
-            self._cycles = plan.rule.table.tolist()
-        if plan.advice is not None:
-            self._advice = plan.advice.tolist()
+        rows = 2 * budget_of(plan)
+        advice = [1.0] if plan.advice is None else plan.advice.tolist()
+        link = ModelLink(advice, [0.0] * (rows * SAMPLE_COLUMNS))
+        self.stepping = self._stepping(plan, link, [0.0] * (rows * LOG_COLUMNS))
 
     def run(self) -> None:
-        c, cycles, advice = self.cursor, self._cycles, self._advice
-        rules.begin(c, cycles, advice)
-        while c.outcome == rules.RUNNING:
-            error = self.attempt(c.t, c.h, c.t_next)
-            if rules.conclude(c, error, cycles, advice, self._log, self._trials):
+        cursor, stepping = self.cursor, self.stepping
+        stepping.begin()
+        while cursor.outcome == RUNNING:
+            if stepping.conclude(self.attempt()):
                 self.commit()
 
     def log(self) -> Log:
+        link = self.stepping.link
         return Log(
-            _rows(self._log, self.cursor.attempts, rules.LOG_COLUMNS),
-            _rows(self._trials, self.cursor.trials, rules.TRIAL_COLUMNS),
+            _rows(self.stepping.log, self.cursor.attempts, LOG_COLUMNS),
+            _rows(link.samples, link.count, SAMPLE_COLUMNS),
         )
 
 

@@ -25,7 +25,7 @@ SOLVED, FAILED, BAD_INPUT, SIGNALLED = 0, 1, 2, 128
 
 def program() -> int:
     """`main`, for a process that does nothing else."""
-    # torch, Numba and SymPy load a million objects. Searching them for garbage, as they load
+    # torch and SymPy load a million objects. Searching them for garbage, as they load
     # and again at exit, would take a third of a small run's time.
     gc.set_threshold(200_000)
     status = main()

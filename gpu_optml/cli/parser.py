@@ -70,7 +70,11 @@ def make_parser() -> argparse.ArgumentParser:
     option("--threads", "of the fused CPU engine, per rank (default: by the grid)", "N", type=int)
 
     group = parser.add_argument_group("step control")
-    option("--method", "Runge-Kutta pair; auto takes the cheapest", choices=METHOD_NAMES)
+    option(
+        "--method",
+        "a Runge-Kutta pair or Chebyshev steps; auto takes the cheapest",
+        choices=METHOD_NAMES,
+    )
     option("--controller", "what sizes the steps", choices=CONTROLLER_NAMES)
     option("--model", "what predicts whether a step passes", choices=MODEL_NAMES)
     option("--observations", "state components that shrink's model sees", "O", type=int)

@@ -1,29 +1,33 @@
 """Builds the controller that a run's settings name."""
 
-from ..core.plan import Controller, Sensors
-from ..methods.tableau import Tableau
-from ..methods.tables import BS3, METHODS, RKF45, TSIT5
+from ..core.plan import Controller
+from ..methods import METHODS
+from ..methods.pairs import Tableau
+from ..methods.tables import RKF45, TSIT5
+from .auto import Auto
 from .fixed_rules import FixedRule, classic_rule, pi_rule
 from .learned import Learned
+from .radius_watch import RadiusWatch
 from .settings import ControlSettings
 
 
-def make_controller(settings: ControlSettings) -> Controller:
+def make_controller(settings: ControlSettings, leaps: bool, thrifty: bool = False) -> Controller:
+    """Under `learned`, a named pair takes `leaps` or else PI. See `Learned` for `thrifty`."""
     method = settings.method
-    chosen = method if isinstance(method, Tableau) else METHODS.get(method)
-    if settings.controller == "learned":
-        return Learned(chosen or TSIT5, (chosen,) if chosen else (BS3, RKF45), settings)
-    if settings.controller == "pi":
-        return FixedRule(chosen or TSIT5, pi_rule(chosen or TSIT5))
-    tableau = chosen or RKF45
+    named = METHODS.get(method) if isinstance(method, str) else method
     if settings.controller == "classic":
-        return FixedRule(tableau, classic_rule(tableau), first_step=1e-6)
-    from .study.shrink import Shrink
+        return FixedRule(named or RKF45, classic_rule(named or RKF45), first_step=1e-6)
+    if settings.controller == "shrink":
+        from .study.shrink import Shrink
 
-    return Shrink(tableau, settings)
+        return Shrink(named or RKF45, settings)
+    if settings.controller == "learned":
+        if named is None:
+            return Auto(settings, thrifty)
+        if not isinstance(named, Tableau):
+            return Learned(named, settings, thrifty, RadiusWatch())
+        if leaps:
+            from .leaps.controller import Leaps
 
-
-def warm_up(controller: Controller, sensors: Sensors) -> None:
-    """Do ahead of a run the first-use work that it is sure to need."""
-    if isinstance(controller, Learned):
-        controller.warm_up(sensors)
+            return Leaps(named, settings)
+    return FixedRule(named or TSIT5, pi_rule(named or TSIT5))

@@ -12,9 +12,9 @@ import json
 import numpy as np
 from scipy.optimize import linprog, minimize
 
-from ..core.rules import MAX_CYCLE_FLOATS, MAX_RUNGS, RUNG_COLUMNS
-from ..methods.tableau import Tableau
-from ..methods.tables import METHODS
+from ..methods.pairs import Tableau
+from ..methods.tables import PAIRS
+from .leaps.cycles import MAX_RUNGS
 from .leaps.ladder import STORE, Ladder, noise_peak
 
 _LEAP_RATIO = 1.12  # between the leaps tried
@@ -38,8 +38,7 @@ def design_ladder(tableau: Tableau, longest: int) -> Ladder:
             if leap > 10 * max(cycles[-1][0], limit):
                 break
             continue
-        floats = sum(len(c) + RUNG_COLUMNS for c in (*cycles, cycle))
-        if len(cycle) > longest or floats > MAX_CYCLE_FLOATS:
+        if len(cycle) > longest:
             break
         if cycle.mean() >= _LEAST_PROGRESS * best:
             cycle = _order(tableau, cycle)
@@ -162,7 +161,7 @@ def _order(tableau: Tableau, steps: np.ndarray) -> np.ndarray:
 
 def main() -> None:
     entries = []
-    for name, tableau in METHODS.items():
+    for name, tableau in PAIRS.items():
         ladder = design_ladder(tableau, longest=400)
         cycles = ",\n".join(f"   {json.dumps(cycle)}" for cycle in ladder.cycles)
         body = f'  "peaks": {json.dumps(ladder.peaks)},\n  "cycles": [\n{cycles}\n  ]'

@@ -120,11 +120,11 @@ class ValidationWindow:
         return self.entries @ self._weights / self._total
 
 
-def saved(tensors: dict[str, Tensor], prefix: str) -> dict[str, np.ndarray]:
+def saved(tensors: dict[str, Tensor]) -> dict[str, np.ndarray]:
     """Host copies for a checkpoint. Only this reads back, and only when one is written."""
-    return {prefix + name: tensor.numpy(force=True).copy() for name, tensor in tensors.items()}
+    return {name: tensor.numpy(force=True).copy() for name, tensor in tensors.items()}
 
 
-def restore(tensors: dict[str, Tensor], prefix: str, state: dict[str, Any]) -> None:
+def restore(tensors: dict[str, Tensor], state: dict[str, Any]) -> None:
     for name, tensor in tensors.items():
-        tensor.copy_(torch.from_numpy(np.array(state[prefix + name])))
+        tensor.copy_(torch.from_numpy(np.array(state[name])))

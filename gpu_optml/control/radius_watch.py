@@ -1,61 +1,77 @@
-"""Follows the spectral radius, asking for it only as often as it moves."""
+"""Follows the spectral radius and hidden growth, asking for them only as often as they move."""
 
 import math
 from dataclasses import dataclass
 
-import numpy as np
+from ..core.arrays import Array
+from ..core.cursor import Cursor
+from ..core.plan import Plan, Sensors
+from ..core.rules import StepRule
+from ..core.system import Method
 
-from ..core.plan import Sensors
-from ..methods.tableau import Tableau
-
-_ESTIMATE_MARGIN = 1.015  # power iteration comes from below
-_TOLERATED_CHANGE = 0.002  # between two readings; cycles stay stable through this much
+_ESTIMATE_MARGIN = 1.05  # power iteration comes from below, and slowly on a dense spectrum
+_LARGEST_RISE = 0.2  # that is expected to go on; a larger one was a jump
+_LONGEST_WAIT = 4.0  # for the next reading, over the last wait
+# A stabilised step pays for a margin only by its square root, so the radius may move this much.
+_STABILISED_DRIFT = 0.03
+_SHORTEST_PLAN = 4  # attempts
+_PAIR_COST = 6  # the evaluations in each attempt of `Sensors.plan_length`
 
 
 @dataclass
 class RadiusWatch:
-    radius: float = 0.0  # 0 if leaps cannot use it
-    spin: float = 0.0  # the radius, if the dominant mode oscillates
+    radius: float = 0.0  # 0 if there is none to be had
+    cosine: float = 1.0  # see Radius
     growth: float = 0.0  # see Sensors.hidden_growth
     rise: float = 0.0  # relative, since the reading before
     read_at: int = 0  # in attempts
     interval: float = 0.0
 
-    def follow(self, attempts: int, sensors: Sensors) -> None:
-        elapsed = attempts - self.read_at
-        if elapsed < self.interval:
+    def read(self, cursor: Cursor, sensors: Sensors, afresh: bool) -> None:
+        """Go `afresh` after steps that have left the stiffest mode in their error."""
+        radius = sensors.spectral_radius(afresh)
+        self.radius = radius.value if 0 < radius.value < math.inf else 0.0
+        self.cosine, self.growth = radius.cosine, sensors.hidden_growth()
+        self.read_at = cursor.accepted + cursor.rejected
+
+    def follow(self, cursor: Cursor, sensors: Sensors, drift: float, afresh: bool = False) -> None:
+        """Read it about as often as it changes by the share `drift`."""
+        elapsed = cursor.accepted + cursor.rejected - self.read_at
+        if elapsed < self.interval and not afresh:
             return
         previous = self.radius
-        self._read(attempts, sensors, afresh=False)
-        change = self.radius / previous - 1 if previous else -1.0
-        self.interval = elapsed * min(4.0, _TOLERATED_CHANGE / (abs(change) + 1e-9))
-        self.rise = min(max(change, 0.0), 0.2)
+        self.read(cursor, sensors, afresh)
+        change = self.radius / previous - 1 if previous else -float(self.radius > 0)
+        self.interval = elapsed * min(_LONGEST_WAIT, drift / (abs(change) + 1e-9))
+        self.rise = min(max(change, 0.0), _LARGEST_RISE)
 
-    def find(self, attempts: int, sensors: Sensors) -> None:
-        """For use after PI steps, which leave the stiffest mode in the error."""
-        if sensors.radius_is_bound:
-            self.follow(attempts, sensors)
-        else:
-            self._read(attempts, sensors, afresh=True)
-            self.rise = self.interval = 0.0
-
-    def for_cycles(self, sensors: Sensors) -> float:
+    def expected(self, sensors: Sensors) -> float:
         """What the radius may grow to in the next plan."""
-        return (
-            self.radius * (1 + self.rise) * (1.0 if sensors.radius_is_bound else _ESTIMATE_MARGIN)
-        )
+        margin = 1.0 if sensors.radius_is_bound else _ESTIMATE_MARGIN
+        return self.radius * (1 + self.rise) * margin
 
-    def longest_leap(self, tableau: Tableau, rtol: float) -> float:
+    def longest_step(self, method: Method, rtol: float) -> float:
         """Growth that the error estimate cannot see must still be followed to within rtol."""
         if not self.growth:
             return math.inf
-        q = tableau.error_order
-        constant = abs(float(np.polyval(tableau.error_polynomial, 0.1))) / 0.1**q
         # The tail of an invading front grows at twice the local rate: diffusion adds as much.
-        return (rtol / constant) ** (1 / q) / (2 * self.growth)
+        return (rtol / method.error_constant) ** (1 / method.error_order) / (2 * self.growth)
 
-    def _read(self, attempts: int, sensors: Sensors, afresh: bool) -> None:
-        radius = float(sensors.spectral_radius(afresh))
-        self.radius = radius if 0 < radius < math.inf else 0.0
-        self.spin = -radius if -math.inf < radius < 0 else 0.0
-        self.growth, self.read_at = sensors.hidden_growth(), attempts
+    def plan(
+        self,
+        cursor: Cursor,
+        sensors: Sensors,
+        method: Method,
+        rule: StepRule,
+        attempts: int,
+        advice: Array | None = None,
+    ) -> Plan:
+        """A plan of at most `attempts`, with all that the method needs to stay stable."""
+        if not method.stabilised:
+            return Plan(method, rule, attempts, advice)
+        # Any rejection may mean that the radius has grown.
+        self.follow(cursor, sensors, _STABILISED_DRIFT, afresh=not cursor.error <= 1)
+        affordable = 4 * _PAIR_COST * sensors.plan_length // max(cursor.stages, _PAIR_COST)
+        attempts = min(attempts, max(min(math.ceil(self.interval), affordable), _SHORTEST_PLAN))
+        longest = self.longest_step(method, sensors.rtol)
+        return Plan(method, rule, attempts, advice, self.expected(sensors), longest, patience=1)

@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Any
 from ..core.errors import InputError, suggestion
 
 if TYPE_CHECKING:
-    from ..methods.tableau import Tableau
+    from ..methods.pairs import Tableau
 
-METHOD_NAMES = ("auto", "rkf45", "bs3", "dp5", "tsit5")
+METHOD_NAMES = ("auto", "rkf45", "bs3", "dp5", "tsit5", "rkc3")
 CONTROLLER_NAMES = ("learned", "shrink", "pi", "classic")
 MODEL_NAMES = ("logistic", "perceptron", "hinge")
 _LARGEST_COUNT = 10_000

@@ -1,9 +1,11 @@
-"""The few array operations that the array API standard leaves to each library."""
+"""The array operations that the array API standard leaves to each library, or that it slows."""
 
+import operator
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from array_api_compat import is_cupy_array, is_torch_array
+from array_api_compat import array_namespace, is_cupy_array, is_torch_array
 
 # A NumPy, CuPy or torch array, and the array API namespace that goes with one.
 Array = Any
@@ -17,3 +19,28 @@ def to_host(array: Array) -> np.ndarray:
     if is_torch_array(array):
         return array.numpy(force=True)
     return np.asarray(array)
+
+
+def namespace_of(array: Array) -> Namespace:
+    """NumPy follows the standard by itself, and its compat layer is slow to call and import."""
+    return np if isinstance(array, np.ndarray) else array_namespace(array)
+
+
+def product_for(array: Array) -> Callable[[Array, Array], Array]:
+    """`@` for vectors and matrices. Where there is a `dot` for both, it has less overhead."""
+    if isinstance(array, np.ndarray) or is_cupy_array(array):
+        return type(array).dot
+    return operator.matmul
+
+
+def reshaped(array: Array, shape: tuple[int, ...]) -> Array:
+    if array.shape == shape:
+        return array
+    if hasattr(array, "reshape"):
+        return array.reshape(shape)
+    return array_namespace(array).reshape(array, shape)
+
+
+def all_finite(array: Array) -> bool:
+    xp = namespace_of(array)
+    return not xp.count_nonzero(~xp.isfinite(array))

@@ -2,48 +2,42 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 from functools import cached_property
 from time import perf_counter
 
-from array_api_compat import array_namespace, device
+from array_api_compat import device
 
-from .arrays import Array
-from .errors import IntegrationError
+from .arrays import Array, namespace_of
+from .cursor import Cursor, Floats
+from .error_test import STRICT, ErrorTest
 from .plan import Log, Plan
-from .rules import Cursor
-
-
-@dataclass(frozen=True)
-class Task:
-    """How far and how well to integrate. Time runs forwards."""
-
-    t_start: float
-    t_end: float
-    rtol: float | Array
-    atol: float | Array
-    max_step: float = math.inf
+from .precision import is_single
+from .rules import MAX_ATTEMPTS, ModelLink, Stepping
+from .system import Goal, Method, Radius
 
 
 class Engine(ABC):
     """Holds the state, carries out plans, and serves as the controller's `Sensors`."""
 
     name: str
-    size: int
     #: The device in words, for people.
     device_name = "cpu"
     torch_device = "cpu"
     plan_length = 32
     radius_is_bound = True
 
-    def __init__(self, task: Task) -> None:
-        self.task = task
-        self.t_end = task.t_end
-        self.cursor = Cursor(t=task.t_start, max_step=task.max_step)
-        #: Time spent on kernels that were first needed in mid-run. It counts as set-up.
-        self.compile_seconds = 0.0
+    def __init__(self, goal: Goal, size: int, fields: int, epsilon: float) -> None:
+        self.goal, self.t_end = goal, goal.t_end
+        self.size, self.fields, self.epsilon = size, fields, epsilon
+        #: In single precision a step's change can vanish beside the state, so a carry keeps it.
+        self.compensated = is_single(epsilon)
+        self.cursor = Cursor(t=goal.t_start, max_step=goal.max_step, latest=goal.t_end)
+        self.cursor.pulse, self.cursor.stiff_pulse = goal.pulse, goal.stiff_pulse
+        self.method: Method | None = None
+        #: Time spent on first-use work, such as compiling, even in mid-run.
+        self.setup_seconds = 0.0
 
     @property
     @abstractmethod
@@ -51,8 +45,29 @@ class Engine(ABC):
         """The state at `cursor.t`, on its device. It may be a view that the next run changes."""
 
     @abstractmethod
+    def kept(self) -> dict[str, Array]:
+        """Views, shaped like the state, of what else the method in use carries between steps.
+
+        They have the names in `scheme`. To resume a run, call `use` and then write to them.
+        """
+
+    def use(self, method: Method) -> None:
+        """Take the coming attempts with this method."""
+        if method is not self.method:
+            self._switch_to(method)
+            self.method, self.cursor.previous_step = method, 0.0
+
+    @abstractmethod
+    def _switch_to(self, method: Method) -> None:
+        """`self.method` is still the one before. If that is None, the slope is needed too."""
+
+    @abstractmethod
+    def refresh_slope(self) -> None:
+        """Evaluate the slope at the state, as `cursor.earliest` now sees it."""
+
+    @abstractmethod
     def load(self, plan: Plan) -> None:
-        """Make `plan` the current plan, and install it in the cursor."""
+        """Make `plan` the current plan."""
 
     @abstractmethod
     def run(self) -> None:
@@ -66,7 +81,7 @@ class Engine(ABC):
     def first_step(self, error_order: int) -> float: ...
 
     @abstractmethod
-    def spectral_radius(self, afresh: bool = True) -> float: ...
+    def spectral_radius(self, afresh: bool = True) -> Radius: ...
 
     def hidden_growth(self) -> float:
         return 0.0
@@ -76,17 +91,16 @@ class Engine(ABC):
 
     @cached_property
     def rtol(self) -> float:
-        return _smallest(self.task.rtol)
+        rtol = self.goal.rtol
+        return rtol if isinstance(rtol, float) else float(namespace_of(rtol).min(rtol))
 
-    @cached_property
+    @property
     def noise_floor(self) -> float:
-        y = self.state
-        return float(array_namespace(y).finfo(y.dtype).eps) / self.rtol
+        return self.epsilon / self.rtol
 
     def components(self, count: int) -> Array:
         y = self.state
-        xp = array_namespace(y)
-        flat = spread_indices(math.prod(y.shape), xp.arange(count, device=device(y)))
+        flat = spread_indices(math.prod(y.shape), namespace_of(y).arange(count, device=device(y)))
         index = []
         for extent in reversed(y.shape):
             index.append(flat % extent)
@@ -94,46 +108,38 @@ class Engine(ABC):
         return y[tuple(reversed(index))]
 
     @contextmanager
-    def compiling(self) -> Iterator[None]:
-        start = perf_counter()
+    def setting_up(self) -> Iterator[None]:
+        before, start = self.setup_seconds, perf_counter()
         yield
-        self.compile_seconds += perf_counter() - start
+        self.setup_seconds = before + perf_counter() - start
+
+    def _stepping(self, plan: Plan, link: ModelLink, log: Floats) -> Stepping:
+        """Set the engine and its cursor up for `plan`."""
+        self.use(plan.method)
+        cursor, kind = self.cursor, STRICT if plan.method.stabilised else plan.test
+        cursor.attempts, cursor.radius = 0, plan.radius
+        return Stepping(
+            cursor,
+            plan.rule,
+            plan.method.stage_rules,
+            ErrorTest.make(kind, self.size, self.fields, self.rtol, self.epsilon),
+            link,
+            log,
+            budget_of(plan),
+            plan.patience,
+            min(plan.longest, cursor.max_step),
+        )
+
+    def _slope_time(self) -> float:
+        cursor = self.cursor
+        return min(max(cursor.t, cursor.earliest), cursor.latest)
+
+
+def budget_of(plan: Plan) -> int:
+    """A plan may take up to twice this many attempts."""
+    return max(1, min(plan.attempts, MAX_ATTEMPTS // 2))
 
 
 def spread_indices(size: int, counter: Array) -> Array:
     """Evenly spaced indices into `size` items, one for each of `counter` = 0, 1, 2, ..."""
     return counter * (size - 1) // max(counter.shape[0] - 1, 1)
-
-
-def _smallest(tolerance: float | Array) -> float:
-    if isinstance(tolerance, int | float):
-        return max(tolerance, 1e-300)
-    return max(float(array_namespace(tolerance).min(tolerance)), 1e-300)
-
-
-def hairer_step(
-    fun: Callable[[float, Array], Array],
-    norm: Callable[[Array], float],
-    cursor: Cursor,
-    t_end: float,
-    y: Array,
-    slope: Array,
-    error_order: int,
-) -> float:
-    """A first step, from the sizes of y, y' and y'' (Hairer, Nørsett and Wanner, II.4).
-
-    `norm` measures in units of the tolerance. Calls `fun` once, within the span.
-    """
-    t, span = cursor.t, min(t_end - cursor.t, cursor.max_step)
-    size, speed = norm(y), norm(slope)
-    if math.isnan(speed):
-        raise IntegrationError(t, "the right-hand side gives NaN at the initial state")
-    trial = min(0.01 * size / speed if 1e-5 <= min(size, speed) <= speed < math.inf else 1e-6, span)
-    bend = norm(fun(min(t + trial, t_end), y + trial * slope) - slope) / trial
-    fastest = max(speed, bend)
-    if 1e-15 < fastest < math.inf:
-        step = (0.01 / fastest) ** (1 / error_order)
-    else:
-        step = max(1e-6, 1e-3 * trial)
-    # Far from t = 0, the estimate may lie below what t can resolve.
-    return max(min(100 * trial, step, span), 1e-14 * abs(t))

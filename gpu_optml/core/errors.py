@@ -21,7 +21,7 @@ class IntegrationError(RuntimeError):
 
 
 def suggestion(word: object, known: Iterable[str]) -> str:
-    """The likely mend for a name that is not among the `known` ones."""
+    """What to tell someone who gave a name that is not among the `known` ones."""
     names = list(known)
     close = get_close_matches(str(word), names, n=1)
     return f"did you mean {close[0]!r}?" if close else f"choose from {', '.join(names)}"

@@ -1,13 +1,21 @@
 """The one loop: a controller plans, an engine steps, the controller learns."""
 
 import math
-from bisect import bisect_right
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
+from typing import NamedTuple
 
+from .cursor import AT_STOP, HALTED, UNDERFLOW, Cursor
 from .engine import Engine
 from .errors import IntegrationError
 from .plan import Controller, Log, Plan
-from .rules import AT_STOP, HALTED, UNDERFLOW, Cursor
+
+
+class Switch(NamedTuple):
+    """A time at which the right-hand side may jump, and the nearest that are safely beside it."""
+
+    before: float
+    t: float
+    after: float
 
 
 def integrate(
@@ -15,30 +23,33 @@ def integrate(
     controller: Controller,
     stops: Iterable[float] = (),
     on_stop: Callable[[], None] = lambda: None,
-    marks: Sequence[float] = (),
+    switches: Iterable[Switch] = (),
 ) -> Iterator[tuple[Plan, Log]]:
     """Advance `engine` to its end time, yielding after each plan.
 
     Steps land exactly on each of the increasing `stops` and on the end time, and `on_stop` is
-    called there. Cycles also end on the increasing `marks`, as their ends are free of the noise
-    that leaps amplify; other plans step across them.
+    called there. They also land on the increasing `switches`, and see each from their own side.
 
-    At a yield, the engine's state and cursor and the controller's `state_dict`
-    are all that it takes to resume the run.
+    At a yield, the engine's arrays and cursor and the controller's `state_dict` are all that it
+    takes to resume the run.
     """
     cursor, t_end = engine.cursor, engine.t_end
     ahead = (stop for stop in stops if cursor.t < stop < t_end)
-    stop = next(ahead, t_end)
+    stop, switches = next(ahead, t_end), iter(switches)
+    switch = _pass_switches(cursor, switches, t_end)
     while cursor.t < t_end:
         plan = controller.plan(cursor, engine)
         engine.load(plan)
         while True:
-            mark = bisect_right(marks, cursor.t) if cursor.rungs else len(marks)
-            cursor.stop = min(stop, marks[mark]) if mark < len(marks) else stop
+            cursor.stop = min(stop, switch.t)
             engine.run()
             if cursor.t == stop:
                 on_stop()
                 stop = next(ahead, t_end)
+            if cursor.t == switch.t < t_end and cursor.outcome != HALTED:
+                cursor.earliest, cursor.previous_step = switch.after, 0.0
+                switch = _pass_switches(cursor, switches, t_end)
+                engine.refresh_slope()
             if cursor.outcome != AT_STOP or cursor.t == t_end:
                 break
         log = engine.log()
@@ -50,6 +61,15 @@ def integrate(
             raise IntegrationError(cursor.t, _underflow_cause(cursor))
         if ended:
             return
+
+
+def _pass_switches(cursor: Cursor, switches: Iterator[Switch], t_end: float) -> Switch:
+    """Confine the stages to the stretch in which the cursor stands. Returns what ends it."""
+    end = Switch(t_end, t_end, t_end)
+    while (switch := next(switches, end)).t <= cursor.t < t_end:
+        cursor.earliest = switch.after
+    cursor.latest = min(switch.before, t_end)
+    return switch
 
 
 def _underflow_cause(cursor: Cursor) -> str:

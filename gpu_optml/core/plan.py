@@ -1,82 +1,41 @@
 """What passes between a controller and an engine: a plan one way, a log the other."""
 
+import math
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 
-import numpy as np
-
-from ..methods.tableau import Tableau
 from .arrays import Array
-from .rules import MAX_ATTEMPTS, Cursor
-
-
-@dataclass(frozen=True)
-class Feedback:
-    """After an accepted step, h *= safety · err^(-exponent) · err_prev^memory.
-
-    The factor is kept within [0.2, growth], or [0.2, growth_after_retry] if the attempt
-    before was rejected. After a rejection, h *= max(0.2, safety · err^(-retry_exponent)).
-    """
-
-    safety: float
-    exponent: float
-    memory: float
-    retry_exponent: float
-    growth: float
-    growth_after_retry: float
-
-    def install(self, cursor: Cursor) -> None:
-        cursor.rungs = cursor.position = 0
-        for name, value in vars(self).items():
-            setattr(cursor, name, value)
-
-
-@dataclass(frozen=True)
-class Cycles:
-    """Run the lowest `rungs` cycles of a ladder, with steps z / radius.
-
-    `table` is the ladder as `rules` reads it, on the host. Each descent on it starts with
-    damping steps of z = `damper`.
-    """
-
-    table: np.ndarray
-    rungs: int
-    radius: float
-    damper: float
-
-    def install(self, cursor: Cursor) -> None:
-        cursor.rungs = self.rungs
-        cursor.radius = self.radius
-        cursor.damper = self.damper
-        cursor.patience = 3  # a model that keeps being wrong must get to learn soon
+from .cursor import Cursor
+from .error_test import MEAN
+from .rules import MAX_ATTEMPTS, StepRule
+from .system import Method, Radius
 
 
 @dataclass(frozen=True)
 class Plan:
-    """`attempts` attempts with one pair and one rule, or up to twice that to finish a cycle.
+    """`attempts` attempts with one method and one rule, or up to twice that to finish a cycle."""
 
-    `advice` is the model's say, a flat float64 torch tensor on the state's device, of at most
-    MAX_RUNGS² entries: one factor on the first step of a `Feedback` plan, or the table from
-    which a `Cycles` plan picks its rungs.
-    """
-
-    tableau: Tableau
-    rule: Feedback | Cycles
+    method: Method
+    rule: StepRule
     attempts: int
+    #: The model's say, which the rule reads: a flat float64 torch tensor on the state's device.
     advice: Array | None = None
-
-    def install(self, cursor: Cursor) -> None:
-        self.rule.install(cursor)
-        cursor.budget = max(1, min(self.attempts, MAX_ATTEMPTS // 2))
-        cursor.attempts = cursor.trials = 0
-        cursor.advised = int(self.advice is not None and isinstance(self.rule, Feedback))
+    #: The spectral radius to assume. A stabilised method needs it.
+    radius: float = 0.0
+    longest: float = math.inf  # step
+    #: The plan ends at this many rejections.
+    patience: int = MAX_ATTEMPTS
+    #: A kind of `error_test`. A stabilised method always gets the strictest.
+    test: int = MEAN
 
 
 class Log(NamedTuple):
     """A plan's rows, as `rules` writes them: float64 arrays, valid until the next plan."""
 
     attempts: Array
-    trials: Array
+    #: What the rule noted for its model.
+    samples: Array
 
 
 class Sensors(Protocol):
@@ -85,11 +44,11 @@ class Sensors(Protocol):
     t_end: float
     #: Values in the whole state.
     size: int
-    #: Attempts that cost enough to hide one round of training.
+    #: A pair's attempts that cost enough to hide one round of training.
     plan_length: int
     #: Where the model lives, as torch names it.
     torch_device: str
-    #: Whether `spectral_radius` is a bound that costs no evaluations, or else an estimate.
+    #: Whether `spectral_radius` has a bound that costs no evaluations.
     radius_is_bound: bool
 
     @property
@@ -103,18 +62,17 @@ class Sensors(Protocol):
     def first_step(self, error_order: int) -> float:
         """Hairer's estimate of a good first step."""
 
-    def spectral_radius(self, afresh: bool = True) -> float:
-        """The Jacobian's spectral radius now, or NaN if there is none to be had.
-
-        It is negated if the dominant eigenvalue is known to lie off the negative real axis.
-        An estimate starts `afresh` from the last attempt's error, or else follows the last one.
-        """
+    def spectral_radius(self, afresh: bool = True) -> Radius:
+        """An estimate starts `afresh` from the last attempt's error, or follows the last one."""
 
     def hidden_growth(self) -> float:
-        """The rate at which values too small for the error estimate grow; 0 if none is known."""
+        """|λ| of the fastest mode that grows where the error test cannot see it; 0 if none."""
 
     def components(self, count: int) -> Array:
         """A copy of `count` evenly spaced components of the state, on its device."""
+
+    def setting_up(self) -> AbstractContextManager[None]:
+        """Around first-use work, such as an import, whose time counts as set-up."""
 
 
 class Controller(Protocol):
@@ -126,6 +84,6 @@ class Controller(Protocol):
         """Take in the plan that has just ended."""
 
     def state_dict(self) -> dict[str, Any]:
-        """All that a resumed run needs: a flat dict of JSON values and NumPy arrays."""
+        """All that a resumed run needs: JSON values and NumPy arrays."""
 
     def load_state_dict(self, state: dict[str, Any]) -> None: ...

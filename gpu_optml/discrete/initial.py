@@ -4,7 +4,6 @@ import math
 from collections.abc import Callable
 from itertools import pairwise
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import numpy as np
 from sympy import Expr
@@ -12,10 +11,8 @@ from sympy import Expr
 from ..equations.array_code import array_function
 from ..equations.description import AXIS_NAMES, COORDINATES, Description, Noise
 from ..equations.entry import Entry
-from .grid import Discretisation
-
-if TYPE_CHECKING:
-    from ..equations.file import Problem
+from ..equations.file import Problem, check_array
+from .grid import Grid
 
 # The state is filled in blocks of about this many cells, so temporaries stay small. Each block
 # has its own random stream: another size would change the noise that a seed gives.
@@ -24,7 +21,7 @@ _BLOCK_CELLS = 2**16
 _Source = Callable[[np.ndarray], np.ndarray]
 
 
-def initial_state(problem: "Problem", grid: Discretisation) -> np.ndarray:
+def initial_state(problem: Problem, grid: Grid) -> np.ndarray:
     """The state at t = 0 in `grid.shape`, in float64. A cell's value is the same in any slab."""
     description, rows = grid.description, grid.indices[-1]
     cuts = np.flatnonzero(np.diff(rows // _block_rows(description))) + 1
@@ -38,20 +35,6 @@ def initial_state(problem: "Problem", grid: Discretisation) -> np.ndarray:
                 block[...] = source(rows[start:stop])
             _require_finite(block, rows[start:stop], entry, description)
     return state
-
-
-def check_array(array: np.ndarray, entry: Entry, what: str, description: Description) -> None:
-    """An array holds one field, or the whole state as `--out` writes it."""
-    if array.dtype.kind not in "biuf":
-        raise entry.error(f"{what} must hold real numbers, not {array.dtype}")
-    shape = description.shape[1:]
-    if array.shape not in (shape, description.shape):
-        order = ", ".join(reversed(AXIS_NAMES[: len(shape)]))
-        mend = "transpose it" if array.shape == shape[::-1] else "resample it, or change the grid"
-        raise entry.error(
-            f"{what} has the shape {array.shape}, but the grid needs {shape}, "
-            f"indexed [{order}]: {mend}"
-        )
 
 
 def _block_rows(description: Description) -> int:

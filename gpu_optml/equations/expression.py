@@ -27,9 +27,9 @@ _NUMBER = re.compile(r"(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?")
 _TOKEN = re.compile(rf"{_NUMBER.pattern}|{NAME.pattern}|\*\*|[<>=!]=|\S")
 _END = ""
 _DIFFUSION = "derivatives are not available; the field's `diffusion` adds its Laplacian"
-_MENDS = {
-    token: mend
-    for tokens, mend in (
+_HINTS = {
+    token: hint
+    for tokens, hint in (
         ("−–—‐‑", "write a minus sign as the plain -"),
         ("×·⋅∙∗", "write a product with *"),
         ("÷⁄∕", "write a quotient with /"),
@@ -104,7 +104,7 @@ class _Parser:
             return
         if token == _END:
             raise InputError("a closing bracket is missing")
-        if token not in _MENDS and (token == "(" or NAME.match(token) or _NUMBER.match(token)):
+        if token not in _HINTS and (token == "(" or NAME.match(token) or _NUMBER.match(token)):
             raise InputError(f"an operator is missing; for a product, write {before}*{token}")
         raise _unexpected(token)
 
@@ -182,10 +182,10 @@ class _Parser:
                 raise InputError(f"{name!r} is a function: write {name}(...)")
             return self._call(name)
         if called:
-            mend = _MENDS.get(name) or suggestion(name.lower(), CALLS)
-            raise InputError(f"unknown function {name!r}: {mend}")
-        mend = _MENDS.get(name) or f"define it under [parameters], or {_like(name, names)}"
-        raise InputError(f"unknown name {name!r}: {mend}")
+            hint = _HINTS.get(name) or suggestion(name.lower(), CALLS)
+            raise InputError(f"unknown function {name!r}: {hint}")
+        hint = _HINTS.get(name) or f"define it under [parameters], or {_like(name, names)}"
+        raise InputError(f"unknown name {name!r}: {hint}")
 
     def _call(self, name: str) -> Expr:
         count, build = CALLS[ALIASES.get(name, name)]
@@ -206,4 +206,4 @@ def _like(name: str, names: Mapping[str, Expr]) -> str:
 
 
 def _unexpected(token: str) -> InputError:
-    return InputError(f"unexpected {token!r}" + (f": {_MENDS[token]}" if token in _MENDS else ""))
+    return InputError(f"unexpected {token!r}" + (f": {_HINTS[token]}" if token in _HINTS else ""))

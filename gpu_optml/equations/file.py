@@ -11,8 +11,7 @@ from array_api_compat import is_array_api_obj
 
 from ..core.arrays import to_host
 from ..core.errors import InputError, suggestion
-from ..discrete.initial import check_array
-from .description import AXIS_NAMES
+from .description import AXIS_NAMES, Description
 from .entry import Entry
 from .expression import Scope
 from .presets import preset_names, preset_text
@@ -72,8 +71,8 @@ class Problem:
             known = self.description.parameters
             for name in Entry(parameters, "", ("parameters",)).table('{"eps": 0.04}'):
                 if name not in known:
-                    mend = suggestion(name, known) if known else "the problem has none"
-                    raise Entry(None, self.source).error(f"unknown parameter {name!r}: {mend}")
+                    hint = suggestion(name, known) if known else "the problem has none"
+                    raise Entry(None, self.source).error(f"unknown parameter {name!r}: {hint}")
             table["parameters"] = {**table.get("parameters", {}), **parameters}
         return Problem(table, self.name, self.source)
 
@@ -92,6 +91,20 @@ class Problem:
         }
 
 
+def check_array(array: np.ndarray, entry: Entry, what: str, description: Description) -> None:
+    """An array holds one field, or the whole state as `--out` writes it."""
+    if array.dtype.kind not in "biuf":
+        raise entry.error(f"{what} must hold real numbers, not {array.dtype}")
+    shape = description.shape[1:]
+    if array.shape not in (shape, description.shape):
+        order = ", ".join(reversed(AXIS_NAMES[: len(shape)]))
+        hint = "transpose it" if array.shape == shape[::-1] else "resample it, or change the grid"
+        raise entry.error(
+            f"{what} has the shape {array.shape}, but the grid needs {shape}, "
+            f"indexed [{order}]: {hint}"
+        )
+
+
 def _read(path: Path) -> dict[str, Any]:
     try:
         with path.open(encoding="utf-8-sig") as file:
@@ -99,8 +112,8 @@ def _read(path: Path) -> dict[str, Any]:
     except OSError as error:
         if path.suffix or len(path.parts) > 1:
             raise InputError(f"{path}: cannot read the problem file: {error.strerror}") from None
-        mend = suggestion(path, preset_names())
-        raise InputError(f"{str(path)!r} is neither a preset nor a problem file: {mend}") from None
+        hint = suggestion(path, preset_names())
+        raise InputError(f"{str(path)!r} is neither a preset nor a problem file: {hint}") from None
     except UnicodeDecodeError:
         raise InputError(f"{path}: not UTF-8 text: save the problem file as UTF-8") from None
     if len(text) > LARGEST_FILE:

@@ -10,6 +10,7 @@ from collections.abc import Callable
 import numpy as np
 from sympy import Expr, preorder_traversal
 
+from ..core.loop import Switch
 from .array_code import array_function
 from .description import TIME, Description
 from .functions import select
@@ -21,23 +22,31 @@ _ROUNDING = 1e-12
 Signal = Callable[[np.ndarray], np.ndarray]
 
 
-def pulse_times(description: Description) -> np.ndarray:
-    """Where a function of t alone turns, and just before and after a condition on t switches."""
+def turning_times(description: Description) -> np.ndarray:
+    """Where a smooth function of t alone turns."""
+    t = np.linspace(0, description.t_end, _SAMPLES + 1)
+    smooth = (part for part in _parts(description)[0] if not part.has(select))
+    with np.errstate(all="ignore"):
+        turns = [_turns(_signal(part, description), t) for part in smooth]
+    return np.unique(np.concatenate([np.empty(0), *turns]))
+
+
+def switch_times(description: Description) -> list[Switch]:
+    """Where a condition on t alone switches."""
+    t = np.linspace(0, description.t_end, _SAMPLES + 1)
+    with np.errstate(all="ignore"):
+        found = [_switches(_signal(part, description), t) for part in _parts(description)[1]]
+    gap = _ROUNDING * description.t_end
+    return [Switch(t - gap, t, t + gap) for t in np.unique(np.concatenate([[], *found])).tolist()]
+
+
+def _parts(description: Description) -> tuple[set[Expr], set[Expr]]:
     walls = (w for field in description.fields for pair in field.walls for w in pair or ())
     expressions = [*(f.reaction for f in description.fields), *(w.expression for w in walls)]
     known = {TIME, *description.parameter_values}
     parts = {part for expr in expressions if expr.has(TIME) for part in preorder_traversal(expr)}
     timed = {part for part in parts if part.has(TIME) and part.free_symbols <= known}
-    conditions = timed & {part.args[0] for part in parts if part.func is select}
-    gated = {part for part in timed if part.has(select)}  # their switches stand for them
-
-    t = np.linspace(0, description.t_end, _SAMPLES + 1)
-    with np.errstate(all="ignore"):
-        turns = [_turns(_signal(part, description), t) for part in timed - gated]
-        switches = [_switches(_signal(part, description), t) for part in conditions]
-    gap = _ROUNDING * description.t_end
-    sides = [times + side for times in switches for side in (-gap, gap)]
-    return np.unique(np.concatenate([np.empty(0), *turns, *sides]))
+    return timed, timed & {part.args[0] for part in parts if part.func is select}
 
 
 def _signal(part: Expr, description: Description) -> Signal:

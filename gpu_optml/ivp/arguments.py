@@ -10,20 +10,21 @@ from typing import Any
 import numpy as np
 from array_api_compat import is_array_api_obj, is_jax_array, is_torch_array
 
-from ..backends.array.calls import all_finite, namespace_of
 from ..control.factory import make_controller
 from ..control.settings import METHOD_NAMES, ControlSettings
-from ..core.arrays import Array
-from ..core.engine import Task
+from ..core.arrays import Array, all_finite, namespace_of
 from ..core.errors import InputError, suggestion
+from ..core.loop import Switch
 from ..core.plan import Controller
-from ..methods.tableau import Tableau
+from ..core.precision import smallest_rtol
+from ..core.system import Goal
+from ..methods.pairs import Tableau
 from .user_code import as_number, host_numbers
 
 _SCIPY_PAIRS = {"RK45": "dp5", "RK23": "bs3"}
 _IMPLICIT = (
-    "it is implicit. Leave method at 'auto', whose leaps suit diffusion and other mildly stiff "
-    "problems; for a very stiff one, use scipy.integrate.solve_ivp"
+    "it is implicit. Leave method at 'auto', whose Chebyshev steps suit diffusion and other mildly "
+    "stiff problems; for a very stiff one, use scipy.integrate.solve_ivp"
 )
 _NOT_OFFERED = {
     "BDF": _IMPLICIT,
@@ -57,10 +58,10 @@ def initial_state(y0: Any) -> Array:
     return y0
 
 
-def forward_task(
+def forward_goal(
     t_span: Iterable[float], y0: Array, rtol: Any, atol: Any, max_step: float
-) -> tuple[Task, float]:
-    """The task in forward time, and the sign that turns that into the user's time."""
+) -> tuple[Goal, float]:
+    """The goal in forward time, and the sign that turns that into the user's time."""
     try:
         t0, t1 = t_span
     except (TypeError, ValueError) as error:
@@ -70,10 +71,9 @@ def forward_task(
         raise InputError(f"t_span needs a finite start and an end that is not NaN, not {t_span!r}")
     sign = -1.0 if t1 < t0 else 1.0
     end = FOREVER if math.isinf(t1) else sign * t1
-    # Below this, the tolerance is lost in the rounding of the state.
-    least = max(100 * math.ulp(1.0), 8 * float(namespace_of(y0).finfo(y0.dtype).eps))
+    least = smallest_rtol(float(namespace_of(y0).finfo(y0.dtype).eps))
     rtol, atol = _tolerance(rtol, "rtol", y0, least), _tolerance(atol, "atol", y0, 0.0)
-    return Task(sign * t0, end, rtol, atol, positive(max_step, "max_step")), sign
+    return Goal(sign * t0, end, rtol, atol, positive(max_step, "max_step")), sign
 
 
 def positive(value: Any, name: str) -> float:
@@ -90,37 +90,39 @@ def count(value: Any, name: str) -> float:
     return number
 
 
-def first_proposal(first_step: Any, task: Task) -> float:
+def first_proposal(first_step: Any, goal: Goal) -> float:
     step = positive(first_step, "first_step")
-    if 0 < task.t_end - task.t_start < step:
+    if 0 < goal.t_end - goal.t_start < step:
         raise InputError(f"first_step = {step!r} is longer than t_span")
-    return max(step, 1e-14 * abs(task.t_start))
+    return max(step, 1e-14 * abs(goal.t_start))
 
 
-def _forward_times(times: Any, name: str, task: Task, sign: float) -> np.ndarray:
+def _forward_times(times: Any, name: str, goal: Goal, sign: float) -> np.ndarray:
     """Times within the span, in forward time."""
     given = host_numbers(times, name)
     forward = sign * given.astype(float)
     if forward.ndim != 1:
         raise InputError(f"{name} must be one-dimensional, not of shape {forward.shape}")
     if given.dtype == np.float32:  # which may round an end of the span to a time outside it
-        nearest = np.clip(forward, task.t_start, task.t_end)
+        nearest = np.clip(forward, goal.t_start, goal.t_end)
         forward = np.where(nearest.astype(np.float32) == forward, nearest, forward)
-    inside = (task.t_start <= forward) & (forward <= task.t_end)
+    inside = (goal.t_start <= forward) & (forward <= goal.t_end)
     if not inside.all():
         raise InputError(f"{name} holds {sign * forward[~inside][0]}, which is not within t_span")
     return forward
 
 
-def saved_times(t_eval: Any, task: Task, sign: float) -> np.ndarray:
-    times = _forward_times(t_eval, "t_eval", task, sign)
+def saved_times(t_eval: Any, goal: Goal, sign: float) -> np.ndarray:
+    times = _forward_times(t_eval, "t_eval", goal, sign)
     if (times[1:] <= times[:-1]).any():
         raise InputError("t_eval must be sorted in the direction of t_span, with no repeats")
     return times
 
 
-def stop_times(t_stops: Any, task: Task, sign: float) -> list[float]:
-    return sorted(_forward_times(t_stops, "t_stops", task, sign).tolist())
+def switches(t_stops: Any, goal: Goal, sign: float) -> list[Switch]:
+    """`fun` is called one float to either side of each time, so > and >= both work."""
+    times = np.unique(_forward_times(t_stops, "t_stops", goal, sign)).tolist()
+    return [Switch(math.nextafter(t, -math.inf), t, math.nextafter(t, math.inf)) for t in times]
 
 
 def extra_arguments(args: Any) -> tuple:
@@ -142,7 +144,8 @@ def controller_for(
             raise InputError(f"unknown option {name!r}: {suggestion(name, [*known, *_SETTINGS])}")
     if isinstance(controller, str):
         settings = ControlSettings if options else _plain_settings
-        return make_controller(settings(controller, _pair(method), **options))
+        chosen = settings(controller, _method(method), **options)
+        return make_controller(chosen, leaps=False, thrifty="model" not in options)
     if isinstance(controller, type) or not all(hasattr(controller, m) for m in ("plan", "learn")):
         raise InputError(
             f"controller must be a name or an object with plan and learn methods, not "
@@ -160,7 +163,7 @@ def controller_for(
 _plain_settings = lru_cache(ControlSettings)
 
 
-def _pair(method: Any) -> str | Tableau:
+def _method(method: Any) -> str | Tableau:
     if isinstance(method, Tableau):
         return method
     from_scipy = isinstance(method, type) and method.__module__.startswith("scipy.")
@@ -168,8 +171,8 @@ def _pair(method: Any) -> str | Tableau:
     if name in _NOT_OFFERED:
         raise InputError(f"method {name!r} is not offered: {_NOT_OFFERED[name]}")
     if name not in METHOD_NAMES and name not in _SCIPY_PAIRS:
-        mend = suggestion(name, [*METHOD_NAMES, *_SCIPY_PAIRS])
-        raise InputError(f"unknown method {name!r}: {mend}")
+        hint = suggestion(name, [*METHOD_NAMES, *_SCIPY_PAIRS])
+        raise InputError(f"unknown method {name!r}: {hint}")
     return _SCIPY_PAIRS.get(name, name)
 
 

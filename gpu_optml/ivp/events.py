@@ -13,10 +13,11 @@ from typing import Any
 
 import numpy as np
 
-from ..backends.array.engine import ArrayEngine, Function
+from ..backends.array.engine import ArrayEngine
 from ..core.arrays import Array
 from ..core.errors import InputError
-from .interpolant import Piece
+from ..core.piece import Piece
+from ..core.system import Function
 from .user_code import as_number, of_state
 
 _COSINE = math.sqrt(0.5)

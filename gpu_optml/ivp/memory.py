@@ -1,10 +1,8 @@
 """Keeps the saved solution from exhausting the memory that holds it."""
 
-from array_api_compat import is_cupy_array, is_torch_array
-
-from ..backends.array.calls import namespace_of
-from ..core.arrays import Array
+from ..core.arrays import Array, namespace_of
 from ..core.errors import InputError
+from ..core.memory import free_bytes, gigabytes
 
 # Python's own bookkeeping for each saved state.
 _OVERHEAD = 300
@@ -40,26 +38,9 @@ def require_room(states: int, y: Array) -> None:
     needed = states * _bytes_of(y)
     if needed > _TRIFLE and needed > (free := free_bytes(y)):
         raise InputError(
-            f"the solution at the {states} times of t_eval needs {needed / 1e9:.3g} GB, "
-            f"and {free / 1e9:.3g} GB are free: ask for fewer times"
+            f"the solution at the {states} times of t_eval needs {gigabytes(needed)}, "
+            f"and {gigabytes(free)} are free: ask for fewer times"
         )
-
-
-def free_bytes(like: Array) -> int:
-    """What can still be allocated on this array's device."""
-    if is_cupy_array(like):
-        import cupy
-
-        with like.device:
-            return like.device.mem_info[0] + cupy.get_default_memory_pool().free_bytes()
-    if is_torch_array(like) and like.is_cuda:
-        from torch import cuda
-
-        cached = cuda.memory_reserved(like.device) - cuda.memory_allocated(like.device)
-        return cuda.mem_get_info(like.device)[0] + cached
-    from ..run.memory import free_host_memory
-
-    return int(free_host_memory())
 
 
 def _bytes_of(y: Array) -> int:

@@ -1,12 +1,13 @@
 """Watches the accepted steps: saves them, looks for events, and decides when to stop early."""
 
-from typing import Any
+from collections.abc import Callable
 
-from ..backends.array.engine import ArrayEngine, Function
-from ..core import rules
+from ..backends.array.engine import ArrayEngine
 from ..core.arrays import Array
+from ..core.cursor import HALTED
+from ..core.piece import Piece
+from ..core.system import Function
 from .events import EventFinder
-from .interpolant import Interpolator, Piece
 from .memory import MemoryGuard
 from .saving import AtTimes, EveryStep
 
@@ -23,15 +24,15 @@ class Observer:
         finder: EventFinder | None,
         callback: Function | None,
         max_steps: float,
-        bar: Any,
+        show: Callable[[float], object],
     ) -> None:
         y0 = engine.flat_state
         self._cursor, self._t_end = engine.cursor, engine.t_end
         self.saver, self.finder, self._callback = saver, finder, callback
-        self._max_steps, self._bar = max_steps, bar
+        self._max_steps, self._show = max_steps, show
         self._keeps_steps = isinstance(saver, EveryStep)
         self._guard = MemoryGuard(y0, dense)
-        self.interpolator = Interpolator(engine)
+        self._piece = engine.piece
         self.pieces: list[Piece] | None = [] if dense else None
         #: Where the solution ends so far.
         self.t, self.y = engine.cursor.t, y0
@@ -39,10 +40,10 @@ class Observer:
         self.verdict: tuple[int, str] | None = None
         saver.save(self.t, y0, None)
 
-    def on_step(self, start: float, end: float, y: Array, y_end: Array) -> None:
+    def on_step(self, start: float, end: float, y_end: Array) -> None:
         piece, kept = None, 0
         if self.pieces is not None or self.finder is not None or self.saver.looks_inside(end):
-            piece = self.interpolator.piece(start, end, y, y_end)
+            piece = self._piece()
             if self.finder is not None and (ending := self.finder.search(piece, y_end)):
                 end, y_end = ending
                 self.stop(1, "a terminal event occurred")
@@ -52,8 +53,7 @@ class Observer:
         self.t, self.y = end, y_end
         if end > start:
             self.saver.save(end, y_end, piece)
-        if self._bar is not None:
-            self._bar.update(end - start)
+        self._show(end)
         if self._callback is not None and self._callback(end, y_end):
             self.stop(1, "the callback asked to stop")
         if end < self._t_end:
@@ -64,4 +64,4 @@ class Observer:
 
     def stop(self, status: int, reason: str) -> None:
         self.verdict = self.verdict or (status, reason)
-        self._cursor.outcome = rules.HALTED
+        self._cursor.outcome = HALTED

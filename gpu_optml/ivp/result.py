@@ -6,10 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from ..backends.array.calls import namespace_of, reshaped
-from ..core.arrays import Array, to_host
+from ..core.arrays import Array, namespace_of, reshaped, to_host
 from ..core.errors import InputError
-from .interpolant import Piece
+from ..core.piece import Piece
 from .small_tensors import Export
 
 

@@ -4,9 +4,8 @@ from bisect import bisect_right
 
 import numpy as np
 
-from ..backends.array.calls import namespace_of, reshaped
-from ..core.arrays import Array
-from .interpolant import Piece
+from ..core.arrays import Array, namespace_of, reshaped
+from ..core.piece import Piece
 from .memory import require_room
 
 

@@ -7,8 +7,8 @@ from collections.abc import Callable
 
 from array_api_compat import is_torch_array
 
-from ..backends.array.engine import Function
 from ..core.arrays import Array, to_host
+from ..core.system import Function
 
 # Above this, the calls' overhead matters less, and NumPy's threads would compete with torch's.
 _LARGEST = 2**13

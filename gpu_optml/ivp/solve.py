@@ -2,30 +2,28 @@
 
 import math
 from collections.abc import Callable, Iterable
-from contextlib import nullcontext
 from typing import Any
 
 import numpy as np
 
-from ..backends.array.calls import reshaped
-from ..backends.array.engine import ArrayEngine, Function
-from ..core.arrays import Array
-from ..core.engine import Task
+from ..backends.array.engine import ArrayEngine
+from ..core.arrays import Array, reshaped
 from ..core.errors import InputError, IntegrationError
-from ..core.loop import integrate
+from ..core.loop import Switch, integrate
+from ..core.piece import Piece
 from ..core.plan import Controller
 from ..core.rules import LOG_COLUMNS
-from ..methods.tableau import Tableau
+from ..core.system import Function
+from ..methods.pairs import Tableau
+from ..output.progress import progress_bar
 from . import arguments
 from .events import EventFinder
-from .interpolant import Piece
 from .observer import Observer
 from .result import OdeResult, OdeSolution, time_last
 from .saving import AtTimes, EveryStep, stack
 from .small_tensors import Export, on_views, working_state
 from .user_code import UserError, as_number, of_state, on_columns, right_hand_side
 
-_SPARSE = 0.02  # of the span
 _LOG_ROW = np.dtype([("t", float), ("h", float), ("error", float), ("accepted", bool)])
 
 
@@ -56,12 +54,12 @@ def solve_ivp(
     """Solve y' = fun(t, y, *args) over t_span from y0, as `scipy.integrate.solve_ivp` does.
 
     y0 is a list or a NumPy, CuPy or torch array of any shape, real or complex. The state keeps
-    its library, device and precision. A step is accepted when the root mean square of
+    its library, device and precision. A step is accepted only if the root mean square of
     error / (atol + rtol |y|) is at most 1.
 
     Beyond SciPy's arguments:
 
-    method: "auto", "tsit5", "dp5" (or "RK45"), "rkf45", "bs3" (or "RK23"), or a `Tableau`.
+    method: "auto", "tsit5", "dp5" (or "RK45"), "rkf45", "bs3" (or "RK23"), "rkc3", or a `Tableau`.
     controller: "learned", "pi", "classic", "shrink", or an object that follows `Controller`.
     t_stops: times on which a step must end exactly.
     max_steps: stop with the result so far, and status -1, after this many accepted steps.
@@ -79,10 +77,10 @@ def solve_ivp(
     """
     y0, args = arguments.initial_state(y0), arguments.extra_arguments(args)
     state, export = working_state(y0)
-    task, sign = arguments.forward_task(t_span, state, rtol, atol, max_step)
+    goal, sign = arguments.forward_goal(t_span, state, rtol, atol, max_step)
     planner = arguments.controller_for(controller, method, settings, solve_ivp.__annotations__)
-    times = None if t_eval is None else arguments.saved_times(t_eval, task, sign)
-    stops = [] if t_stops is None else arguments.stop_times(t_stops, task, sign)
+    times = None if t_eval is None else arguments.saved_times(t_eval, goal, sign)
+    switches = [] if t_stops is None else arguments.switches(t_stops, goal, sign)
     limit = math.inf if max_steps is None else arguments.count(max_steps, "max_steps")
     for name, function in (("fun", fun), ("callback", callback or fun)):
         if not callable(function):
@@ -91,11 +89,13 @@ def solve_ivp(
     rhs = right_hand_side(on_columns(fun, y0) if vectorized else fun, args, y0, sign)
     if state is not y0:
         rhs = on_views(rhs, export)
-    engine = ArrayEngine(rhs, state, task, _radius_bound(spectral_radius, args, y0, sign))
+    bound = _radius_bound(spectral_radius, args, y0, sign)
+    engine = ArrayEngine(rhs, state, goal, bound, proven=False)
     if first_step is not None:
-        engine.cursor.proposal = arguments.first_proposal(first_step, task)
+        engine.cursor.proposal = arguments.first_proposal(first_step, goal)
     try:
-        with _progress_bar(task) if progress else nullcontext() as bar:
+        end = math.inf if goal.t_end == arguments.FOREVER else goal.t_end
+        with progress_bar(progress, goal.t_start, end, goal.t_start) as show:
             observer = Observer(
                 engine,
                 EveryStep() if times is None else AtTimes(times, engine.flat_state),
@@ -103,36 +103,27 @@ def solve_ivp(
                 finder=None if events is None else EventFinder(events, args, y0, engine, sign),
                 callback=None if callback is None else of_state(callback, (), y0, sign),
                 max_steps=limit,
-                bar=bar,
+                show=show,
             )
-            attempts = _run(engine, planner, stops, _marks(times, task), observer, log)
+            attempts = _run(engine, planner, switches, observer, log)
         return _result(engine, observer, attempts, sign, export)
     except UserError as carrier:
         error = carrier.args[0]
     raise error  # out here, so that its context stays as it was
 
 
-def _marks(times: np.ndarray | None, task: Task) -> list[float]:
-    """The saved times that are far enough apart for cycles to end on them at little cost."""
-    if times is None:
-        return []
-    gaps = np.diff(times, prepend=task.t_start)
-    return times[gaps >= _SPARSE * (task.t_end - task.t_start)].tolist()
-
-
 def _run(
     engine: ArrayEngine,
     planner: Controller,
-    stops: list[float],
-    marks: list[float],
+    switches: list[Switch],
     observer: Observer,
     log: bool,
 ) -> np.ndarray | None:
     """Integrate. Returns the engine's rows for all attempts, if `log` asks for them."""
     rows = [np.empty((0, LOG_COLUMNS))]
-    engine.on_step, engine.jumps = observer.on_step, set(stops)
+    engine.on_step = observer.on_step
     try:
-        for _, plan_log in integrate(engine, planner, stops, marks=marks):
+        for _, plan_log in integrate(engine, planner, switches=switches):
             if log:
                 rows.append(plan_log.attempts)
     except IntegrationError as failure:
@@ -151,7 +142,7 @@ def _result(
     sign: float,
     export: Export,
 ) -> OdeResult:
-    cursor, shape, y = engine.cursor, engine.shape, observer.y
+    cursor, shape, y = engine.cursor, engine.space.shape, observer.y
     times, rows = observer.saver.collected()
     status, message = 0, "The solver successfully reached the end of the integration interval."
     if observer.verdict is not None:
@@ -176,7 +167,7 @@ def _result(
         sol=sol,
         t_events=t_events,
         y_events=y_events,
-        nfev=cursor.evaluations + observer.interpolator.evaluations,
+        nfev=cursor.evaluations,
         njev=0,
         nlu=0,
         n_accepted=cursor.accepted,
@@ -202,13 +193,3 @@ def _radius_bound(bound: Any, args: tuple, y0: Array, sign: float) -> Function |
         return lambda t, y: radius
     function = of_state(bound, args, y0, sign)
     return lambda t, y: checked(function(t, y))
-
-
-def _progress_bar(task: Task) -> Any:
-    from tqdm.auto import tqdm
-
-    if task.t_end == arguments.FOREVER:
-        return tqdm(bar_format="{n:.6g} time units [{elapsed}]")
-    # The slack keeps the rounded sum of the steps from passing the total.
-    total = (task.t_end - task.t_start) * (1 + 1e-9)
-    return tqdm(total=total, bar_format="{l_bar}{bar}| [{elapsed}<{remaining}]")

@@ -8,10 +8,9 @@ from typing import Any
 import numpy as np
 from array_api_compat import is_cupy_array, is_torch_array
 
-from ..backends.array.calls import namespace_of, reshaped
-from ..backends.array.engine import Function
-from ..core.arrays import Array, to_host
+from ..core.arrays import Array, namespace_of, reshaped, to_host
 from ..core.errors import InputError, IntegrationError
+from ..core.system import Function
 
 # On their way out, the loop would take these for its own, or Python would replace them.
 _AMBIGUOUS = (StopIteration, IntegrationError)

@@ -1,8 +1,8 @@
-"""The built-in Runge-Kutta pairs. A new method is a new table here."""
+"""The built-in Runge-Kutta pairs. A new pair is a new table here."""
 
 from fractions import Fraction
 
-from .tableau import Tableau
+from .pairs import Tableau
 
 
 def _row(text: str) -> list[Fraction]:
@@ -78,4 +78,4 @@ TSIT5 = Tableau(
     embedded=[b - e for b, e in zip(_TSIT5_B, _TSIT5_E, strict=True)],
 )
 
-METHODS = {tableau.name: tableau for tableau in (RKF45, BS3, DP5, TSIT5)}
+PAIRS = {tableau.name: tableau for tableau in (RKF45, BS3, DP5, TSIT5)}

@@ -1,7 +1,8 @@
 """Checkpoints: an uncompressed .npz archive of JSON and plain arrays, with no pickle.
 
 `record.json` holds the format's version and all small values, and refers to the other members.
-`states.npy` holds the state, and after it any snapshots that the run keeps in memory.
+`states.npy` holds the state, the arrays that its method keeps between steps, and any snapshots
+that the run holds in memory.
 """
 
 import json
@@ -19,9 +20,10 @@ from numpy.lib import format as npy
 from ..core.errors import InputError
 from .files import replacing
 from .layout import row_spans
+from .migration import from_version_1
 from .npy import write_npy
 
-VERSION = 1
+VERSION = 2
 _RECORD, _STATES = "record.json", "states.npy"
 # No problem can have these keys, as its names are identifiers.
 _ARRAY, _PATH = "$array", "$path"
@@ -65,17 +67,19 @@ class Checkpoint:
             paths: list[Path] = []
             head = json.loads(text, object_hook=lambda item: _collect(item, paths))
             version = head["version"]
-            if version == VERSION:
+            if version in (1, VERSION):
                 archive.getinfo(_STATES)
                 if verify and (member := archive.testzip()):
                     raise BadZipFile(f"wrong checksum in {member}")
                 self._origin = Path(head["folder"])
                 self._moved = self._has_moved(paths)
                 self.record = json.loads(text, object_hook=lambda item: self._decode(item, archive))
-        if version != VERSION:
+                if version == 1:
+                    self.record = from_version_1(self.record)
+        if version not in (1, VERSION):
             raise InputError(
                 f"{path}: the checkpoint has format version {version}, and this gpu-optml reads "
-                f"version {VERSION}; resume it with the release that wrote it"
+                f"up to version {VERSION}; resume it with the release that wrote it"
             )
 
     def read_state(self, index: int, first_row: int, into: np.ndarray) -> None:

@@ -1,4 +1,4 @@
-"""Draws an album. It leaves pyplot, and so the caller's figures and backend, alone."""
+"""Draws an data. It leaves pyplot, and so the caller's figures and backend, alone."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -12,52 +12,52 @@ from matplotlib.figure import Figure, SubFigure
 from matplotlib.image import AxesImage
 from PIL import Image
 
-from .album import Album
 from .files import replacing
+from .plot_data import PlotData
 
 _DPI = 100
 _COLOURS = colormaps["viridis"]
 _MOST_FIELDS = 8
 
 
-def save_plot(path: Path, album: Album, shown: np.ndarray, settings: dict[str, Any]) -> None:
+def save_plot(path: Path, data: PlotData, shown: np.ndarray, settings: dict[str, Any]) -> None:
     """Each field at the frames `shown`, above the step sizes and the model's accuracy."""
-    height = len(_names(album)) * (0.75 + 1.75 * _aspect(album))
+    height = len(_names(data)) * (0.75 + 1.75 * _aspect(data))
     figure = Figure((11, height + 3.2), _DPI, layout="constrained")
     rows = figure.add_gridspec(2, height_ratios=[height, 2.9])
     above, below = figure.add_subfigure(rows[0]), figure.add_subfigure(rows[1])
     title = (
         "{problem}: {method}, {controller} controller, {accepted:,} accepted, {rejected:,} rejected"
     )
-    figure.suptitle(title.format(**settings) + _plane(album), parse_math=False)
-    (_draw_curves if len(album.layout.axes) == 1 else _draw_images)(above, album, shown)
+    figure.suptitle(title.format(**settings) + _plane(data), parse_math=False)
+    (_draw_curves if len(data.layout.axes) == 1 else _draw_images)(above, data, shown)
     steps, accuracy = below.subplots(1, 2, width_ratios=[2, 1])
-    _draw_steps(steps, album)
-    _draw_accuracy(accuracy, album)
+    _draw_steps(steps, data)
+    _draw_accuracy(accuracy, data)
     with replacing(path) as draft:
         figure.savefig(draft, format=path.suffix[1:])
 
 
-def save_animation(path: Path, album: Album, settings: dict[str, Any]) -> None:
-    first, *others = _movie(album, settings["problem"])
+def save_animation(path: Path, data: PlotData, settings: dict[str, Any]) -> None:
+    first, *others = _movie(data, settings["problem"])
     with replacing(path) as draft:
         first.save(draft, "GIF", save_all=True, append_images=others, duration=80, loop=0)
 
 
-def _movie(album: Album, problem: str) -> Iterator[Image.Image]:
-    names = _names(album)
-    size = (4.2 * len(names), 1.1 + 2.6 * _aspect(album))
+def _movie(data: PlotData, problem: str) -> Iterator[Image.Image]:
+    names = _names(data)
+    size = (4.2 * len(names), 1.1 + 2.6 * _aspect(data))
     figure = Figure(size, _DPI, layout="constrained")
     canvas = FigureCanvasAgg(figure)
     artists: list[Any] = []
     for i, axes in enumerate(figure.subplots(1, len(names), squeeze=False)[0]):
-        limits = _limits(album, i)
-        if len(album.layout.axes) == 1:
-            axes.update_datalim([(album.coordinates["x"][0], limit) for limit in limits])
-            artists += axes.plot(album.coordinates["x"], album.frames[0][i], color=_COLOURS(0.3))
+        limits = _limits(data, i)
+        if len(data.layout.axes) == 1:
+            axes.update_datalim([(data.coordinates["x"][0], limit) for limit in limits])
+            artists += axes.plot(data.coordinates["x"], data.frames[0][i], color=_COLOURS(0.3))
             axes.set(xlabel="x", ylabel=names[i])
         else:
-            artists.append(_image(axes, album, album.frames[0][i], limits))
+            artists.append(_image(axes, data, data.frames[0][i], limits))
             axes.set(xlabel="x", ylabel="y")
             figure.colorbar(artists[-1], label=names[i])
     title = figure.suptitle(problem, parse_math=False, animated=True)
@@ -66,9 +66,9 @@ def _movie(album: Album, problem: str) -> Iterator[Image.Image]:
     canvas.draw()  # the axes and the colour bars, once
     background = canvas.copy_from_bbox(figure.bbox)
     palette = _palette()
-    for t, frame in zip(album.times, album.frames, strict=True):
+    for t, frame in zip(data.times, data.frames, strict=True):
         canvas.restore_region(background)
-        title.set_text(f"{problem}, t = {t:.4g}{_plane(album)}")
+        title.set_text(f"{problem}, t = {t:.4g}{_plane(data)}")
         figure.draw_artist(title)
         for artist, values in zip(artists, frame, strict=False):
             (artist.set_data if values.ndim == 2 else artist.set_ydata)(values)
@@ -86,31 +86,31 @@ def _palette() -> Image.Image:
     return palette
 
 
-def _draw_curves(figure: SubFigure, album: Album, shown: np.ndarray) -> None:
-    names, x = _names(album), album.coordinates["x"]
+def _draw_curves(figure: SubFigure, data: PlotData, shown: np.ndarray) -> None:
+    names, x = _names(data), data.coordinates["x"]
     colours = _COLOURS(np.linspace(0, 0.9, len(shown)))
     rows = figure.subplots(len(names), 1, sharex=True, squeeze=False)[:, 0]
     for i, axes in enumerate(rows):
         for k, colour in zip(shown, colours, strict=True):
-            axes.plot(x, album.frames[k][i], color=colour, label=f"t = {album.times[k]:.4g}")
+            axes.plot(x, data.frames[k][i], color=colour, label=f"t = {data.times[k]:.4g}")
         axes.set_ylabel(names[i])
     rows[0].legend(loc="upper left", bbox_to_anchor=(1, 1), frameon=False)
     rows[-1].set_xlabel("x")
 
 
-def _draw_images(figure: SubFigure, album: Album, shown: np.ndarray) -> None:
-    names = _names(album)
+def _draw_images(figure: SubFigure, data: PlotData, shown: np.ndarray) -> None:
+    names = _names(data)
     rows = figure.subplots(len(names), len(shown), sharex=True, sharey=True, squeeze=False)
     for i, row in enumerate(rows):
         for k, axes in zip(shown, row, strict=True):
-            image = _image(axes, album, album.frames[k][i], _limits(album, i))
-            axes.set(title=f"t = {album.times[k]:.4g}" if i == 0 else None, xlabel="x", ylabel="y")
+            image = _image(axes, data, data.frames[k][i], _limits(data, i))
+            axes.set(title=f"t = {data.times[k]:.4g}" if i == 0 else None, xlabel="x", ylabel="y")
             axes.label_outer()
         figure.colorbar(image, ax=row, label=names[i], pad=0.015, shrink=0.9)
 
 
-def _draw_steps(axes: Axes, album: Album) -> None:
-    accepted, rejected = (album.series[name].rows.T for name in ("accepted", "rejected"))
+def _draw_steps(axes: Axes, data: PlotData) -> None:
+    accepted, rejected = (data.series[name].rows.T for name in ("accepted", "rejected"))
     size = 4 if accepted.shape[1] < 500 else 1.5
     axes.plot(*accepted, ".", markersize=size, label="accepted", rasterized=True)
     axes.plot(*rejected, "x", color="tab:red", markersize=5, label="rejected", rasterized=True)
@@ -118,45 +118,47 @@ def _draw_steps(axes: Axes, album: Album) -> None:
     axes.legend(loc="lower right", bbox_to_anchor=(1, 1), ncols=2, frameon=False, borderpad=0)
 
 
-def _draw_accuracy(axes: Axes, album: Album) -> None:
-    points = album.series["accuracy"].rows
+def _draw_accuracy(axes: Axes, data: PlotData) -> None:
+    points = data.series["accuracy"].rows
     axes.plot(*points.T, ".-", markersize=3, linewidth=1)
     axes.set(xlabel="t", ylabel="validation accuracy", ylim=(-0.03, 1.03))
-    axes.set_xlim(0, album.times[-1])
+    axes.set_xlim(0, data.times[-1])
     if not len(points):
         axes.text(0.5, 0.5, "no model was used", ha="center", transform=axes.transAxes)
 
 
-def _image(axes: Axes, album: Album, values: np.ndarray, limits: tuple[float, float]) -> AxesImage:
-    x, y, *_ = album.layout.description.axes
+def _image(
+    axes: Axes, data: PlotData, values: np.ndarray, limits: tuple[float, float]
+) -> AxesImage:
+    x, y, *_ = data.layout.description.axes
     return axes.imshow(
         values,
         cmap=_COLOURS,
         origin="lower",
         extent=(x.low, x.high, y.low, y.high),
-        aspect=_aspect(album) * (x.high - x.low) / (y.high - y.low),
+        aspect=_aspect(data) * (x.high - x.low) / (y.high - y.low),
         vmin=limits[0],
         vmax=limits[1],
     )
 
 
-def _aspect(album: Album) -> float:
+def _aspect(data: PlotData) -> float:
     """A panel's height over its width: the domain's, unless that would leave only a sliver."""
-    x, *others = album.layout.description.axes
+    x, *others = data.layout.description.axes
     if not others:
         return 0.8
     return min(max((others[0].high - others[0].low) / (x.high - x.low), 0.25), 2.0)
 
 
-def _limits(album: Album, field: int) -> tuple[float, float]:
-    frames = [frame[field] for frame in album.frames]
+def _limits(data: PlotData, field: int) -> tuple[float, float]:
+    frames = [frame[field] for frame in data.frames]
     return min(map(np.min, frames)), max(map(np.max, frames))
 
 
-def _names(album: Album) -> list[str]:
-    return album.layout.fields[:_MOST_FIELDS]
+def _names(data: PlotData) -> list[str]:
+    return data.layout.fields[:_MOST_FIELDS]
 
 
-def _plane(album: Album) -> str:
-    z = album.coordinates.get("z")
+def _plane(data: PlotData) -> str:
+    z = data.coordinates.get("z")
     return "" if z is None else f" (at z = {z[0]:.4g})"

@@ -5,11 +5,15 @@ from typing import Any
 
 import numpy as np
 
-from ..backends.fused import FusedEngine
+from ..backends.fused import FusedEngine, WholeGrid
 from ..core.arrays import Array
-from ..core.engine import Engine, Task
+from ..core.engine import Engine
 from ..core.errors import InputError
-from ..discrete.grid import Discretisation
+from ..core.system import Goal
+from ..discrete.bounds import RadiusBound
+from ..discrete.grid import Grid
+from ..discrete.growth import HiddenGrowth
+from ..discrete.on_arrays import ArrayProgram
 from .options import Options
 from .team import Team
 
@@ -21,17 +25,24 @@ class Backend:
     #: Bytes of the GPU that this rank may use; None on the CPU.
     gpu_memory: float | None = None
 
-    def make_engine(self, grid: Discretisation, y0: np.ndarray, threads: int | None) -> Engine:
-        description = grid.description
-        task = Task(0.0, description.t_end, description.rtol, description.atol)
-        if self.engine == "fused":
-            return self._fused(grid, y0, task, threads)
+    def array_engine(self, grid: Grid, y0: np.ndarray, goal: Goal) -> Engine:
         from ..backends.array.engine import ArrayEngine
 
         y = self.to_device(y0)
-        return ArrayEngine(
-            grid.array_rhs(y), y, task, grid.array_radius(y), grid.array_growth(y, task.atol)
-        )
+        code = ArrayProgram(grid, y)
+        growth = HiddenGrowth(code, goal.atol)
+        return ArrayEngine(code.rhs(), y, goal, RadiusBound(code), growth, fields=len(y0))
+
+    def fused_engine(
+        self, grid: Grid, y0: np.ndarray, goal: Goal, threads: int | None, slabs: WholeGrid | None
+    ) -> FusedEngine:
+        if self.name == "cupy":
+            from ..backends.cuda.engine import CudaEngine
+
+            return CudaEngine(grid, y0, goal, slabs)
+        from ..backends.cpu.engine import CpuEngine
+
+        return CpuEngine(grid, y0, goal, threads, slabs)
 
     def to_device(self, array: np.ndarray) -> Array:
         if self.name == "cupy":
@@ -43,17 +54,6 @@ class Backend:
 
             return torch.asarray(array, device="cpu" if self.gpu_memory is None else "cuda")
         return array
-
-    def _fused(
-        self, grid: Discretisation, y0: np.ndarray, task: Task, threads: int | None
-    ) -> FusedEngine:
-        if self.name == "cupy":
-            from ..backends.cuda.engine import CudaEngine
-
-            return CudaEngine(grid, y0, task)
-        from ..backends.cpu.engine import CpuEngine
-
-        return CpuEngine(grid, y0, task, threads)
 
 
 def choose_backend(options: Options, team: Team) -> Backend:

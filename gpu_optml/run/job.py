@@ -10,15 +10,14 @@ from typing import Any
 import numpy as np
 
 from ..core.errors import InputError
+from ..core.precision import smallest_rtol
 from ..equations.file import Problem
 from ..equations.presets import preset_names
-from ..methods.tableau import Tableau
+from ..methods.pairs import Tableau
 from ..output.checkpoint import Checkpoint
 from .options import FILES, OVERRIDES, Options
 from .team import Team
 
-#: The smallest rtol that is not lost in rounding: some units in the state's last place.
-_RTOL_FLOORS = {"float64": 1e-15, "float32": 1e-6}
 #: What a resumed run may change. None of it alters the steps, beyond rounding.
 _MOVABLE = {"backend", "engine", "threads", "checkpoint_every", "log", "progress", *FILES}
 _IN_MEMORY = {"file": "/an array in memory.npy"}
@@ -74,7 +73,7 @@ def new_job(source: Any, keywords: Mapping[str, Any]) -> Job:
 
 def _raised_tolerances(problem: Problem, given: dict[str, Any], dtype: str) -> dict[str, float]:
     """For each tolerance that is a preset's or the default, and too small, the dtype's floor."""
-    floor = _RTOL_FLOORS[dtype]
+    floor = smallest_rtol(float(np.finfo(dtype).eps))
 
     def is_users(key: str) -> bool:
         if key in given:
@@ -87,7 +86,8 @@ def _raised_tolerances(problem: Problem, given: dict[str, Any], dtype: str) -> d
 
 
 def _check_tolerances(problem: Problem, dtype: str) -> None:
-    for key, floor in (("rtol", _RTOL_FLOORS[dtype]), ("atol", float(np.finfo(dtype).tiny))):
+    limits = np.finfo(dtype)
+    for key, floor in (("rtol", smallest_rtol(float(limits.eps))), ("atol", float(limits.tiny))):
         if (value := getattr(problem.description, key)) < floor:
             wider = ", or use float64" if dtype == "float32" else ""
             raise InputError(

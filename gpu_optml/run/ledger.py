@@ -5,9 +5,9 @@ from collections.abc import Callable
 from time import perf_counter
 from typing import Any
 
+from ..core.cursor import Cursor
 from ..core.engine import Engine
 from ..core.plan import Controller, Log, Plan, Sensors
-from ..core.rules import Cursor
 
 
 class Ledger:
@@ -22,7 +22,7 @@ class Ledger:
 
     @property
     def method(self) -> str:
-        """The pair that did most of the work."""
+        """The method that did most of the work."""
         return max(self._evaluations, key=self._evaluations.__getitem__, default="")
 
     def start(self) -> None:
@@ -39,9 +39,9 @@ class Ledger:
         self._timed("output", write, *arguments)
 
     def count(self, plan: Plan) -> None:
-        name, attempts = plan.tableau.name, self._engine.cursor.attempts
-        self.attempts[name] += attempts
-        self._evaluations[name] += attempts * plan.tableau.cost
+        name, cursor = plan.method.name, self._engine.cursor
+        self.attempts[name] += cursor.attempts
+        self._evaluations[name] += cursor.evaluations - self._evaluations.total()
 
     def plan(self, cursor: Cursor, sensors: Sensors) -> Plan:
         return self._timed("training", self._controller.plan, cursor, sensors)
@@ -58,7 +58,8 @@ class Ledger:
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self._controller.load_state_dict(state["controller"])
+        if state["controller"] is not None:
+            self._controller.load_state_dict(state["controller"])
         self.seconds = state["seconds"]
         self.attempts, self._evaluations = Counter(state["attempts"]), Counter(state["evaluations"])
 
@@ -70,8 +71,8 @@ class Ledger:
             self.seconds[account] += self._clock() - start
 
     def _clock(self) -> float:
-        """Stands still while kernels compile."""
-        return perf_counter() - self._engine.compile_seconds
+        """Stands still during first-use work."""
+        return perf_counter() - self._engine.setup_seconds
 
     def _solving_clock(self) -> float:
         return self._clock() - self.seconds["output"]

@@ -73,8 +73,8 @@ class Options:
         control = [f.name for f in fields(ControlSettings)]
         own = [f.name for f in fields(cls) if f.name != "control"]
         for name in keywords.keys() - {*control, *own}:
-            mend = suggestion(name, [*OVERRIDES, *own, *control])
-            raise InputError(f"unknown option {name!r}: {mend}")
+            hint = suggestion(name, [*OVERRIDES, *own, *control])
+            raise InputError(f"unknown option {name!r}: {hint}")
         given = {name: value for name, value in keywords.items() if value is not None}
         for name in given.keys() & FILES.keys():
             given[name] = _file(name, given[name])

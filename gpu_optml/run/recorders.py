@@ -8,10 +8,10 @@ from array_api_compat import array_namespace, device
 
 from ..core.arrays import Array, to_host
 from ..core.plan import Controller, Log
-from ..output.album import Album
 from ..output.journal import SnapshotJournal
 from ..output.layout import Layout
 from ..output.npy import save_npy
+from ..output.plot_data import PlotData
 from ..output.steps import StepsFile
 from .team import Team
 
@@ -114,26 +114,26 @@ class StepsInMemory(Recorder):
 
 
 class Pictures(Recorder):
-    def __init__(self, album: Album, rows: slice, controller: Controller, team: Team) -> None:
-        self._album, self._rows, self._controller, self._team = album, rows, controller, team
+    def __init__(self, data: PlotData, rows: slice, controller: Controller, team: Team) -> None:
+        self._data, self._rows, self._controller, self._team = data, rows, controller, team
 
     def open(self, saved: Any) -> None:
         if saved and self._team.leads:
-            self._album.load_state_dict(saved)
+            self._data.load_state_dict(saved)
 
     def snapshot(self, index: int, t: float, state: Array) -> None:
-        if self._album.wants(index):
-            parts = self._team.gather(self._album.thumbnail(state, self._rows))
+        if self._data.wants(index):
+            parts = self._team.gather(self._data.thumbnail(state, self._rows))
             if self._team.leads:
-                self._album.add_frame(t, np.concatenate(parts, axis=1))
+                self._data.add_frame(t, np.concatenate(parts, axis=1))
 
     def after_plan(self, t: float, method: str, log: Log) -> None:
-        if self._album.plot and self._team.leads:
+        if self._data.plot and self._team.leads:
             accuracy = getattr(self._controller, "accuracy", None)
-            self._album.add_plan(t, to_host(log.attempts), accuracy)
+            self._data.add_plan(t, to_host(log.attempts), accuracy)
 
     def state_dict(self) -> Any:
-        return self._album.state_dict()
+        return self._data.state_dict()
 
     def publish(self, state: Array, settings: dict[str, Any]) -> None:
-        self._team.lead(lambda: self._album.publish(settings))
+        self._team.lead(lambda: self._data.publish(settings))

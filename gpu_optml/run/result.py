@@ -33,9 +33,9 @@ class Summary:
     device: str
     engine: str
     dtype: str
-    #: The pair that did most of the work.
+    #: The method that did most of the work.
     method: str
-    #: Attempts made with each pair.
+    #: Attempts made with each method.
     methods: dict[str, int]
     controller: str
     ranks: int

@@ -3,30 +3,29 @@
 import json
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager
-from dataclasses import asdict
 from time import monotonic, perf_counter
 from typing import Any
 
 import numpy as np
 from array_api_compat import array_namespace
 
-from ..control import factory
+from ..control.factory import make_controller
+from ..core.cursor import LASTING, UNDERFLOW
 from ..core.errors import IntegrationError
 from ..core.loop import integrate
-from ..core.rules import UNDERFLOW
 from ..equations.algebra import needs_positive
 from ..equations.description import field_symbol
-from ..equations.forcing import pulse_times
-from ..methods.tables import METHODS
-from ..output.album import Album
+from ..equations.forcing import switch_times, turning_times
+from ..methods import METHODS
 from ..output.checkpoint import save_checkpoint
 from ..output.layout import Layout
+from ..output.plot_data import PlotData
+from ..output.progress import progress_bar
 from . import recorders
 from .job import Job
 from .ledger import Ledger
-from .progress import progress_bar
 from .result import Result, Summary
-from .setup import Machine, keeps_snapshots, set_up
+from .setup import Placement, keeps_snapshots, set_up
 from .signals import Interrupted, SignalLatch, handling_signals
 from .team import Team, join_team
 
@@ -36,33 +35,36 @@ def carry_out(make_job: Callable[[Team], Job], comm: Any, started: float) -> Res
     with team.guard():
         with team.together():
             job = make_job(team)
-        machine = set_up(job, team)
-        with closing(machine.engine):
-            return Run(job, machine, team, started).complete()
+        placement = set_up(job, team)
+        with closing(placement.engine):
+            return Run(job, placement, team, started).complete()
 
 
 class Run:
     """The loop, with its recorders and checkpoints. Every rank makes the same calls."""
 
-    def __init__(self, job: Job, machine: Machine, team: Team, started: float) -> None:
-        self.job, self.machine, self.team, self.started = job, machine, team, started
-        self.options, self.engine = options, engine = job.options, machine.engine
+    def __init__(self, job: Job, placement: Placement, team: Team, started: float) -> None:
+        self.job, self.placement, self.team, self.started = job, placement, team, started
+        self.options, self.engine = options, engine = job.options, placement.engine
         self.layout = Layout(job.problem.description, np.dtype(options.dtype))
-        self.rows = slice(machine.slab.start, machine.slab.stop)
+        self.rows = slice(placement.slab.start, placement.slab.stop)
         self.times = np.linspace(0, engine.t_end, options.intervals + bool(options.intervals))
         # Unlike processors may round differently, so all ranks take the leader's.
-        self.stops = np.union1d(self.times, team.gather(pulse_times(job.problem.description))[0])
+        description = job.problem.description
+        turns, self.switches = team.gather((turning_times(description), switch_times(description)))[
+            0
+        ]
+        self.stops = np.union1d(self.times, turns)
         self.taken = 0  # snapshots so far
         self.last_method = ""
         self.checkpoint_time: float | None = None
-        self.setup_seconds = 0.0  # less compilation, which may come later
+        self.setup_seconds = 0.0  # less the engine's first-use work, which may come later
 
-        self.controller = factory.make_controller(options.control)
-        factory.warm_up(self.controller, engine)
+        self.controller = make_controller(options.control, leaps=True)
         self.ledger = Ledger(self.controller, engine)
-        self.kept = None
+        self.snapshots = None
         if keeps_snapshots(job):
-            self.kept = recorders.SnapshotsInMemory(len(self.times), engine.state)
+            self.snapshots = recorders.SnapshotsInMemory(len(self.times), engine.state)
         self.attempts = recorders.StepsInMemory()
         self.recorders = {name: recorder for name, recorder in self._recorders() if recorder}
 
@@ -75,9 +77,9 @@ class Run:
             stack.enter_context(self._recording())
             wanted = self.options.progress and self.team.leads
             show = stack.enter_context(
-                progress_bar(wanted, self.engine.cursor.t, self.engine.t_end)
+                progress_bar(wanted, 0.0, self.engine.t_end, self.engine.cursor.t)
             )
-            self.setup_seconds = perf_counter() - self.started - self.engine.compile_seconds
+            self.setup_seconds = perf_counter() - self.started - self.engine.setup_seconds
             self._advance(latch, show)
             settings = self._settings()
             for recorder in self.recorders.values():
@@ -90,9 +92,10 @@ class Run:
         ledger.start()
         if not self.taken:
             self._snapshot()
-        for plan, log in integrate(engine, ledger, map(float, self.stops), self._snapshot):
+        stops = map(float, self.stops)
+        for plan, log in integrate(engine, ledger, stops, self._snapshot, self.switches):
             ledger.count(plan)
-            self.last_method = plan.tableau.name
+            self.last_method = plan.method.name
             for recorder in self.recorders.values():
                 ledger.output(recorder.after_plan, cursor.t, self.last_method, log)
             show(cursor.t)
@@ -124,9 +127,9 @@ class Run:
         if options.steps:
             yield "steps", recorders.StepsOnDisk(options.steps, team)
         if options.plot or options.animation:
-            album = Album(options.plot, options.animation, layout, len(self.times))
-            yield "pictures", recorders.Pictures(album, self.rows, self.controller, team)
-        yield "snapshots", self.kept
+            data = PlotData(options.plot, options.animation, layout, len(self.times))
+            yield "pictures", recorders.Pictures(data, self.rows, self.controller, team)
+        yield "snapshots", self.snapshots
         yield "log", self.attempts if options.log else None
 
     @contextmanager
@@ -166,12 +169,15 @@ class Run:
     def _save(self) -> None:
         path, cursor = self.options.checkpoint, self.engine.cursor
         assert path is not None
-        states = [self.engine.state, *(self.kept.states[: self.taken] if self.kept else ())]
+        kept = self.engine.kept()
+        snapshots = self.snapshots.states[: self.taken] if self.snapshots else ()
+        states = [self.engine.state, *kept.values(), *snapshots]
 
         def record() -> dict[str, Any]:
             return {
                 "job": self.job.record(),
-                "cursor": asdict(cursor),
+                "cursor": {name: getattr(cursor, name) for name in LASTING},
+                "kept": list(kept),
                 "method": self.last_method,
                 "snapshots": self.taken,
                 "ledger": self.ledger.state_dict(),
@@ -191,18 +197,18 @@ class Run:
         record = saved.record
         self.taken, self.last_method = record["snapshots"], record["method"]
         self.ledger.load_state_dict(record["ledger"])
-        if self.kept:
-            state = np.empty(engine.state.shape, self.layout.dtype)
-            for index in range(self.taken):
-                saved.read_state(1 + index, self.rows.start, state)
-                self.kept.states[index, ...] = self.machine.backend.to_device(state)
         method = self.options.control.method
-        tableau = METHODS[self.last_method] if isinstance(method, str) else method
         # The slope that `use` works out again was counted already, so the counts come after it.
         engine.cursor.t = record["cursor"]["t"]
-        engine.use(tableau)  # type: ignore[attr-defined]
+        engine.use(METHODS[self.last_method] if isinstance(method, str) else method)
         for name, value in record["cursor"].items():
             setattr(engine.cursor, name, value)
+        arrays = [engine.kept()[name] for name in record["kept"]]
+        arrays += self.snapshots.states[: self.taken] if self.snapshots else ()
+        state = np.empty(engine.state.shape, self.layout.dtype)
+        for index, array in enumerate(arrays, 1):
+            saved.read_state(index, self.rows.start, state)
+            array[...] = self.placement.backend.to_device(state)
         if saved.path == self.options.checkpoint:
             self.checkpoint_time = engine.cursor.t
 
@@ -219,9 +225,9 @@ class Run:
             rhs_evals=engine.cursor.evaluations,
             solve_seconds=seconds["solve"],
             training_seconds=seconds["training"],
-            setup_seconds=self.setup_seconds + engine.compile_seconds,
+            setup_seconds=self.setup_seconds + engine.setup_seconds,
             output_seconds=seconds["output"],
-            backend=self.machine.backend.name,
+            backend=self.placement.backend.name,
             device=engine.device_name,
             engine=engine.name,
             dtype=self.options.dtype,
@@ -253,7 +259,7 @@ class Run:
             **vars(self._summary({name: str(path) for name, path in self.options.files.items()})),
             state=array_namespace(state).asarray(state[field, ...], copy=True),
             times=self.times,
-            snapshots=self.kept.states[:, field, ...] if self.kept else None,
+            snapshots=self.snapshots.states[:, field, ...] if self.snapshots else None,
             log=self.attempts.log,
             rows=self.rows,
             layout=self.layout,

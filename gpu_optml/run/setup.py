@@ -9,21 +9,26 @@ import numpy as np
 
 from ..core.engine import Engine
 from ..core.errors import InputError
-from ..discrete.grid import Discretisation
+from ..core.memory import gigabytes
+from ..core.system import Goal
+from ..discrete.grid import Grid
 from ..discrete.initial import initial_state
+from ..discrete.lowering import lower
 from ..equations.description import Slab
-from ..methods.tables import METHODS
 from ..output.files import check_targets
 from .backend import Backend, choose_backend
 from .job import Job, method_record
-from .memory import check_memory, gigabytes
+from .memory import check_memory
 from .team import Team
 
 _FEWEST_ROWS = 2  # on a rank
+_HALO_STAGES = 8  # between two exchanges. More would cost more in overlap than they save
 
 
 @dataclass(frozen=True)
-class Machine:
+class Placement:
+    """Where this rank's part of a run lives."""
+
     backend: Backend
     engine: Engine
     slab: Slab
@@ -34,13 +39,15 @@ def keeps_snapshots(job: Job) -> bool:
     return bool(options.snapshots) and options.keep_snapshots and not options.writes_netcdf
 
 
-def set_up(job: Job, team: Team) -> Machine:
+def set_up(job: Job, team: Team) -> Placement:
     options, description = job.options, job.problem.description
     with team.together():
         if team.leads:
             check_targets(options.files, job.inputs)
         backend = choose_backend(options, team)
-        slabs = split(description.shape[1], team.size, _halo(job) if team.size > 1 else 0)
+        program = lower(description)
+        halo = _HALO_STAGES * program.reach(program.dimensions - 1) if team.size > 1 else 0
+        slabs = split(description.shape[1], team.size, halo)
         slab = slabs[team.rank]
         fields, _, *row = description.shape
         values = fields * (slab.stop - slab.start + 2 * slab.halo) * math.prod(row)
@@ -50,13 +57,23 @@ def set_up(job: Job, team: Team) -> Machine:
             _check_disk(job)
     _check_agreement(job, backend, team)
     with team.together():
-        grid = Discretisation(description, slab)
-        engine = backend.make_engine(grid, _state(job, grid), options.threads or team.threads)
-    if team.size > 1:
-        from ..backends.mpi.engine import SlabEngine
+        grid = Grid(description, slab, program)
+        engine = _engine(job, backend, grid, slabs, team)
+    return Placement(backend, engine, slab)
 
-        engine = SlabEngine(engine, slabs, team.comm)  # type: ignore[arg-type, attr-defined]
-    return Machine(backend, engine, slab)
+
+def _engine(job: Job, backend: Backend, grid: Grid, slabs: list[Slab], team: Team) -> Engine:
+    description, threads = grid.description, job.options.threads or team.threads
+    y0, goal = _state(job, grid), Goal(0.0, description.t_end, description.rtol, description.atol)
+    if backend.engine == "array":
+        return backend.array_engine(grid, y0, goal)
+    if team.size == 1:
+        return backend.fused_engine(grid, y0, goal, threads, None)
+    from ..backends.mpi.engine import SlabEngine
+    from ..backends.mpi.slabs import Slabs
+
+    joined = Slabs(team.comm, slabs, grid.program.wraps(grid.program.dimensions - 1))
+    return SlabEngine(backend.fused_engine(grid, y0, goal, threads, joined), joined)
 
 
 def split(rows: int, ranks: int, halo: int) -> list[Slab]:
@@ -70,15 +87,7 @@ def split(rows: int, ranks: int, halo: int) -> list[Slab]:
     return [Slab(start, stop, halo) for start, stop in pairwise(edges)]
 
 
-def _halo(job: Job) -> int:
-    """The most stages among the pairs that the run may use."""
-    method = job.options.control.method
-    if method == "auto":
-        return max(tableau.stages for tableau in METHODS.values())
-    return (METHODS[method] if isinstance(method, str) else method).stages
-
-
-def _state(job: Job, grid: Discretisation) -> np.ndarray:
+def _state(job: Job, grid: Grid) -> np.ndarray:
     dtype = job.options.dtype
     if job.saved:
         state = np.zeros(grid.shape, dtype)

@@ -17,6 +17,8 @@ Blocks = Iterator[np.ndarray]
 class Team:
     """Every rank must call each method, in the same order. Rank 0, the leader, writes the files."""
 
+    #: Their mpi4py communicator, if there are several.
+    comm: Any = None
     rank, size = 0, 1
     node_rank, node_size = 0, 1
     #: This rank's share of its node's cores; None leaves the choice to the engine.

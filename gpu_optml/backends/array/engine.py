@@ -1,280 +1,195 @@
-"""The array engine: any right-hand side, on NumPy, CuPy or torch arrays.
-
-A step of a small system costs what its array calls cost, so there are few: the table is
-scaled by h once per attempt, and a stage is one product with the slopes and one sum.
-"""
+"""The array engine: any method and any right-hand side, on NumPy, CuPy or torch arrays."""
 
 import math
-import operator
-from collections.abc import Callable, Container
-from contextvars import copy_context
-from functools import cache, partial
-from typing import Any
+from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 from array_api_compat import is_cupy_array, is_torch_array
 
-from ...core.arrays import Array
-from ...core.engine import Task, hairer_step
+from ...core.arrays import Array, all_finite, reshaped
+from ...core.error_test import MEAN, STRICT, USUAL_PEAK
 from ...core.errors import IntegrationError
-from ...methods.tableau import Row, Tableau
+from ...core.first_step import hairer_step
+from ...core.piece import Piece
+from ...core.space import Space
+from ...core.system import Attempt, Function, Goal, Method, Radius, Stepper
 from ..host_loop import HostLoopEngine
-from .calls import all_finite, namespace_of, product_for, reshaped
 from .radius import RadiusEstimator
-
-Function = Callable[[float, Array], Array]
+from .system import FunctionSystem
 
 # Giving up takes this many non-finite attempts in a row that barely move the state.
 _PATIENCE = 200
+# An error this large comes from an instability, and casts doubt on a user's bound.
+_BLOW_UP = 10.0
 
-
-@cache
-def closed_rows(tableau: Tableau) -> tuple[Row, ...]:
-    """The rows of `a`, ending with a stage that is the new state, as an FSAL pair's do."""
-    return tableau.a if tableau.fsal else (*tableau.a, tableau.b)
-
-
-@cache
-def _numbers(tableau: Tableau) -> tuple[list[float], np.ndarray]:
-    """The closed stages' times, and their rows followed by the error weights."""
-    rows = closed_rows(tableau)
-    table = np.zeros((len(rows) + 1, len(rows)))
-    for i, row in enumerate((*rows, tableau.e)):
-        table[i, : len(row)] = row
-    return [*map(float, tableau.c), 1.0][: len(rows)], table
+Sensor = Callable[[float, Array], float]
 
 
 class ArrayEngine(HostLoopEngine):
-    """Steps y' = fun(t, y). `radius(t, y)` bounds the spectral radius; else it is estimated.
+    """Steps y' = fun(t, y). `bound(t, y)` bounds the spectral radius; else it is estimated.
 
-    Every attempt ends with the slope at its result, which the next one starts from. That
-    costs no more per step, and no state is accepted at which `fun` is not finite.
-    `fun` may change its argument and reuse its result's memory.
+    A bound that is not `proven` is checked after a step has blown up. With several `fields`,
+    they lie along y0's first axis.
     """
 
     name = "array"
-    #: The pair in use.
-    tableau: Tableau
+    _stepper: Stepper
 
     def __init__(
         self,
         fun: Function,
         y0: Array,
-        task: Task,
-        radius: Callable[[float, Array], float] | None = None,
-        growth: Callable[[float, Array], float] = lambda t, y: 0.0,
+        goal: Goal,
+        bound: Sensor | None = None,
+        growth: Sensor = lambda t, y: 0.0,
+        fields: int = 1,
+        proven: bool = True,
     ) -> None:
-        super().__init__(task)
-        self._growth = growth
-        self.xp = xp = namespace_of(y0)
-        self._fun, self._radius, self.shape = fun, radius, y0.shape
-        self.radius_is_bound = radius is not None
-        #: Called with (t, t_next, y, y_next) after each accepted step, while `slopes` are that
-        #: step's. The states are flat, and the engine never writes to them.
-        self.on_step: Callable[[float, float, Array, Array], None] | None = None
-        #: Stops at which `fun` may jump. Each step sees it from that step's own side.
-        self.jumps: Container[float] = ()
+        self.space = space = Space(y0, goal.rtol, goal.atol, fields)
+        super().__init__(goal, space.length or 1, fields, space.epsilon)
+        self._bound, self._growth, self._proven = bound, growth, proven
+        self.radius_is_bound = bound is not None
+        #: Called with (t, t_next, y_next) after each accepted step, while `piece` is that step's.
+        #: The state is flat, and the engine never writes to it.
+        self.on_step: Callable[[float, float, Array], None] | None = None
         if is_torch_array(y0):
             self.torch_device = self.device_name = str(y0.device)
         elif is_cupy_array(y0):
             self.torch_device = self.device_name = f"cuda:{y0.device.id}"
 
-        self._y = self._y_new = reshaped(xp.asarray(y0, copy=True), (math.prod(y0.shape),))
-        self.size = self._y.shape[0] or 1
-        self._like = {"dtype": y0.dtype, "device": y0.device}
-        self._dot = product_for(y0)
-        self._call: Callable[..., Any] = operator.call
+        self.flat_state = reshaped(space.copy(y0), (space.length,))
+        self._system = FunctionSystem(fun, space, self.cursor, lambda: self.flat_state)
+        self._carry = space.zeros() if self.compensated else None
+        self._slope: Array | None = None
+        self._attempt: Attempt | None = None
         self._estimator: RadiusEstimator | None = None
-        #: A row for each of `closed_rows(tableau)`; the first is the slope at the state.
-        self.slopes = xp.empty((1, self._y.shape[0]), **self._like)
-        self._slope_known = False
-        self._stages: list[tuple[float, Array, Array, Array]] = []
-        self._t = task.t_start
-        self._error: Array | None = None
-        self._stuck = 0
-
-        magnitude = abs(self._y)
-        self._complex = magnitude.dtype != y0.dtype
-        self._limits = xp.finfo(magnitude.dtype)
-        real = {"dtype": magnitude.dtype, "device": y0.device}
-        self._rtol = xp.asarray(task.rtol, **real)
-        # With atol = 0, a component that stays at zero would have the error 0/0.
-        self._atol = xp.asarray(task.atol + float(self._limits.smallest_normal), **real)
+        self._start, self._stuck = goal.t_start, 0
 
     @property
     def state(self) -> Array:
-        return reshaped(self._y, self.shape)
+        return reshaped(self.flat_state, self.space.shape)
 
-    @property
-    def flat_state(self) -> Array:
-        return self._y
+    def kept(self) -> dict[str, Array]:
+        arrays = self._stepper.kept | ({} if self._carry is None else {"carry": self._carry})
+        return {name: reshaped(array, self.space.shape) for name, array in arrays.items()}
 
-    def use(self, tableau: Tableau) -> None:
-        if self._stages and tableau is self.tableau:
-            return
-        xp, (times, table) = self.xp, _numbers(tableau)
-        slope = xp.asarray(self._slope(), copy=True)
-        # Let go of the old slopes first, so that both sets never exist at once.
-        self._stages, self._first, self._last, self.slopes = [], slope, slope, slope
-        self.slopes = k = xp.empty((len(times), slope.shape[0]), **self._like)
-        self._first, self._last = k[0, :], k[-1, :]
-        self._first[...] = slope
-        self._table = xp.asarray(table, **self._like)
-        self._weights = weights = xp.asarray(self._table, copy=True)
-        self._error_weights = weights[-1, :]
-        shaped = reshaped(k, (len(times), *self.shape))
-        self._stages = [
-            (times[s], weights[s, :s], k[:s, :], shaped[s, ...]) for s in range(1, len(times))
-        ]
-        self.tableau = tableau
+    def _switch_to(self, method: Method) -> None:
+        slope = self._slope = self.space.copy(self._known_slope())
+        if self.method is not None:  # so that two steppers' arrays never exist at once
+            del self._stepper
+        self._attempt = None
+        self._stepper = method.stepper(self._system)
+        self._slope = self._stepper.kept["slope"]
+        self._slope[...] = slope
+
+    def refresh_slope(self) -> None:
+        self._known_slope()[...] = self._evaluate_at_state()
 
     def run(self) -> None:
-        # An attempt that overflows is rejected, and needs no warning. `fun` keeps the caller's
-        # error settings, except in leaps, whose stages are wild by design.
-        self._call = copy_context().run
         with np.errstate(all="ignore"):
             super().run()
 
-    def attempt(self, t: float, h: float, t_next: float) -> float:
-        dot, self._error, self._y_new = self._dot, None, self._y  # frees the last attempt's
-        self._t, self._y_new = t, self._advance(t, h, t_next)
-        self.cursor.evaluations += len(self._stages)
-        tolerance = self.xp.maximum(abs(self._y), abs(self._y_new)) * self._rtol + self._atol
-        self._error = error = dot(self._error_weights, self.slopes)
-        scaled = (abs(error) if self._complex else error) / tolerance
+    def attempt(self) -> list[float]:
+        space, c, y = self.space, self.cursor, self.flat_state
+        self._attempt, self._start = None, c.t  # frees the last attempt's arrays
+        self._attempt = y_new, change, slope, error = self._stepper.attempt(y, c)
+        size = space.xp.maximum(abs(y), abs(y_new))
+        tolerance = space.tolerance(size)
+        scaled = space.scaled(error, tolerance)
         # The second term turns an infinite state, which would pass any test, into NaN.
-        total = float(dot(scaled, scaled) + 0.0 * dot(scaled, tolerance))
-        if math.isnan(total):
-            self._check_progress(t, h)
-        return math.sqrt(total / self.size)
+        squares = float(space.dot(scaled, scaled) + 0.0 * space.dot(scaled, tolerance))
+        del scaled
+        if math.isnan(squares):
+            self._check_progress()
+        if not 0 < squares < math.inf or self._mean_decides(squares, change, tolerance):
+            return [squares, *self._no_peaks]
+        return [squares, *space.peaks([error, change, slope, size], tolerance)]
 
     def commit(self) -> None:
+        assert self._attempt is not None
+        y, y_new = self.flat_state, self._attempt.state
+        if self._carry is not None:
+            owed = self._attempt.change + self._carry
+            y_new[...] = y + owed
+            self._carry[...] = owed - (y_new - y)
         if self.on_step is not None:
-            self.on_step(self._t, self.cursor.t, self._y, self._y_new)
-        self._y = self._y_new
-        self._first[...] = self._last
-        if self.cursor.t in self.jumps and self.cursor.t < self.t_end:
-            y = self.xp.asarray(self._y, copy=True)
-            self._first[...] = self._evaluate(self._slope_time(), y, self._call)
+            self.on_step(self._start, self.cursor.t, y_new)
+        self.flat_state = y_new
+        self._stepper.commit()
 
-    def side_step(self, t_next: float) -> tuple[Array, Array]:
-        """For `on_step`: the state and slope that a shorter step would have ended with.
-
-        It overwrites the inner `slopes`, and leaves the run and its counts as they were.
-        """
-        last = self.xp.asarray(self._last, copy=True)
-        y = self._advance(self._t, t_next - self._t, t_next)
-        slope = self.xp.asarray(self._last, copy=True)
-        self._last[...] = last
-        return y, slope
+    def piece(self) -> Piece:
+        """For `on_step`: the solution inside the step."""
+        start, end = self._start, self.cursor.t
+        return Piece(start, end, self.flat_state, self._stepper.interpolant(end - start))
 
     def first_step(self, error_order: int) -> float:
-        slope = self._slope()
+        y, slope = self.flat_state, self._known_slope()
+        norm = partial(self.space.mean, tolerance=self.space.tolerance(abs(y)))
         with np.errstate(all="ignore"):
-            return hairer_step(
-                self._evaluate, self._norm(), self.cursor, self.t_end, self._y, slope, error_order
-            )
+            return hairer_step(self._system.evaluate, norm, self.cursor, y, slope, error_order)
 
-    def spectral_radius(self, afresh: bool = True) -> float:
-        if self._radius is not None:
-            return self._radius(self.cursor.t, self.state)
-        self._y_new = self._y  # frees a rejected attempt's
-        self._estimator = self._estimator or RadiusEstimator(
-            partial(self._evaluate, call=self._call_far_out), self.task
-        )
-        return self._estimator.estimate(
-            self._slope_time(), self._y, self._slope(), self._take_error(afresh)
-        )
+    def spectral_radius(self, afresh: bool = True) -> Radius:
+        if self._bound is None:
+            return self._estimate(afresh)
+        bound = self._bound(self.cursor.t, self.state)
+        if not self._proven and afresh and not self.cursor.error < _BLOW_UP:
+            estimate = self._estimate(afresh)
+            if estimate.value > bound:
+                self._bound, self.radius_is_bound = None, False
+                return estimate
+        return Radius(bound, is_bound=True)
 
     def hidden_growth(self) -> float:
         return self._growth(self.cursor.t, self.state)
 
     def close(self) -> None:
-        # Both refer back to the engine, which would keep its arrays until the next collection.
+        # These refer back to the engine, which would keep its arrays until the next collection.
         self.on_step = self._estimator = None
+        vars(self).pop("_system", None)
+        vars(self).pop("_stepper", None)
 
-    def _call_far_out(self, fun: Function, t: float, y: Array) -> Array:
-        """For leaps and probes, which may leave the domain of `fun`. That counts as NaN.
+    @property
+    def _no_peaks(self) -> tuple[float, ...]:
+        return (0.0, 0.0, 0.0, 0.0) * self.fields
 
-        An exception that the state is not to blame for goes through. So does one on the
-        solution's own path, since rejections shorten the step until it is no leap.
-        """
-        try:
-            return fun(t, y)
-        except Exception:
-            if self._raises(t, self.xp.asarray(self.state, copy=True)) or not self._raises(t, y):
-                raise
-        return self.state * math.nan
-
-    def _raises(self, t: float, y: Array) -> bool:
-        try:
-            self._evaluate(t, y)
-        except Exception:
+    def _mean_decides(self, squares: float, change: Array, tolerance: Array) -> bool:
+        """Whether the peaks cannot matter. On a small system they cost as much as the stages."""
+        test = self.stepping.test
+        if test.kind == MEAN:
             return True
-        return False
+        if test.kind == STRICT or self.size > USUAL_PEAK**2 or self.fields > 1:
+            return False
+        return test.share * self.space.mean(change, tolerance) >= 1
 
-    def _take_error(self, wanted: bool) -> Array | None:
-        """Hand over the last attempt's error, so that its new owner can free it."""
-        error, self._error = self._error, None
-        return error if wanted else None
+    def _estimate(self, afresh: bool) -> Radius:
+        probe = partial(self._system.evaluate, wild=True)
+        self._estimator = self._estimator or RadiusEstimator(probe, self.goal)
+        if afresh and self._attempt is not None:
+            self._estimator.stir(self._attempt.error)
+        self._attempt = None
+        return self._estimator.estimate(self._slope_time(), self.flat_state, self._known_slope())
 
-    def _advance(self, t: float, h: float, t_next: float) -> Array:
-        """One step: fills `slopes`, and returns the new state."""
-        xp, y, dot, call, fun = self.xp, self._y, self._dot, self._call, self._fun
-        shape = None if len(self.shape) == 1 else self.shape
-        last, radius = self._stages[-1][1], self.cursor.radius
-        # Cycles leave the stiff modes so small that the feedback rule may leap after them too.
-        if radius and (self.cursor.rungs or h * radius > self.tableau.stability_limit):
-            call = self._call_far_out
-        self._weights[...] = self._table * h
-        if t_next in self.jumps:
-            t_next = math.nextafter(t_next, t)
-        for c, weights, earlier, slope in self._stages:
-            # y comes last, so that a stage is rounded once at its scale. Leaps amplify that.
-            stage = dot(weights, earlier) + y
-            if weights is last:
-                y_new = xp.asarray(stage, copy=True)
-            if shape is not None:
-                stage = reshaped(stage, shape)
-            slope[...] = call(fun, t_next if c == 1.0 else t + c * h, stage)
-        return y_new
+    def _evaluate_at_state(self) -> Array:
+        return self._system.evaluate(self._slope_time(), self.space.copy(self.flat_state))
 
-    def _slope(self) -> Array:
-        if not self._slope_known:
-            xp, t = self.xp, self.cursor.t
-            self.slopes[0, :] = self._evaluate(self._slope_time(), xp.asarray(self._y, copy=True))
-            if not all_finite(self.slopes):
+    def _known_slope(self) -> Array:
+        if self._slope is None:
+            self._slope = self.space.copy(self._evaluate_at_state())
+            if not all_finite(self._slope):
                 raise IntegrationError(
-                    t, "the right-hand side gives NaN or infinity at the initial state"
+                    self.cursor.t, "the right-hand side gives NaN or infinity at the initial state"
                 )
-            self._slope_known = True
-        return self.slopes[0, :]
+        return self._slope
 
-    def _slope_time(self) -> float:
-        t = self.cursor.t
-        return math.nextafter(t, math.inf) if t in self.jumps else t
-
-    def _evaluate(self, t: float, y: Array, call: Callable[..., Any] = operator.call) -> Array:
-        """`fun` on a flat state, counted. The next call may overwrite the result."""
-        self.cursor.evaluations += 1
-        return reshaped(call(self._fun, t, reshaped(y, self.shape)), y.shape)
-
-    def _norm(self) -> Callable[[Array], float]:
-        """The root mean square, in units of the tolerance at the state."""
-        tolerance = abs(self._y) * self._rtol + self._atol
-
-        def norm(vector: Array) -> float:
-            scaled = abs(vector) / tolerance
-            return math.sqrt(float(self._dot(scaled, scaled)) / self.size)
-
-        return norm
-
-    def _check_progress(self, t: float, h: float) -> None:
+    def _check_progress(self) -> None:
         """Stop a run that only steps too short to change the state would keep going."""
-        norm = self._norm()
-        rounding = 100 * float(self._limits.eps) * norm(self._y)
-        self._stuck = self._stuck + 1 if h * norm(self._first) <= rounding else 0
+        space, y, c = self.space, self.flat_state, self.cursor
+        tolerance = space.tolerance(abs(y))
+        rounding = 100 * space.epsilon * space.mean(y, tolerance)
+        moved = c.h * space.mean(self._known_slope(), tolerance)
+        self._stuck = self._stuck + 1 if moved <= rounding else 0
         if self._stuck > _PATIENCE:
             raise IntegrationError(
-                t, "the right-hand side gives NaN or infinity just beyond the state reached"
+                c.t, "the right-hand side gives NaN or infinity just beyond the state reached"
             )

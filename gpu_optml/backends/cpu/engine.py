@@ -1,187 +1,203 @@
 """The fused CPU engine: a whole plan per call, on vector instructions and threads."""
 
+import ctypes
 import os
+from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import dataclass
 from functools import cache
-from types import ModuleType
+from typing import Any
 
 import numpy as np
 
-from ...core import rules
-from ...core.engine import Task
-from ...core.errors import InputError
-from ...core.plan import Cycles, Log, Plan
-from ...discrete.grid import Discretisation
-from ...methods.tableau import Tableau
-from ..fused import FusedEngine
-from ..subset.records import CURSOR_DTYPE, read_record, write_record
-from .cache import import_source
-from .source import team_source, tile_source
-from .tiling import (
-    MAX_STAGES,
-    SHARES_PER_THREAD,
-    Tiling,
-    aligned_zeros,
-    pack_tables,
-    state_buffer,
-    useful_threads,
-)
+from ...core.engine import budget_of
+from ...core.plan import Log, Plan
+from ...core.rules import LOG_COLUMNS, SAMPLE_COLUMNS, ModelLink
+from ...core.scheme import TIME
+from ...core.system import Goal, Method
+from ...discrete.grid import Grid
+from ..fused import FusedEngine, WholeGrid
+from ..subset.records import Packing
+from ..subset.to_llvm import llvm_module
+from ..subset.translate import Unit
+from ..subset.tree import Record, record_of
+from ..sweeps import lasting_arrays, sweep_table
+from . import threads, tiling
+from .cache import compiled
+from .job import CompiledJob, Pinned
+from .memory import aligned_zeros, state_buffer
+from .records import Job
 
-# The board tells the threads what to do: counts, and the addresses of the kernel's arguments.
-# What changes with every attempt fills one cache line. The times and tolerances are floats.
-EPOCH, STATE, SLOPE, NEW_STATE, NEW_SLOPE, T, H, T_NEXT, RTOL, ATOL, IN_PLAN = range(11)
-KERNEL, LAYOUT, BOXES, CONSTANTS, TABLES, SCRATCH, SCRATCH_BYTES, THREADS, SHARES = range(16, 25)
-# Then each share of the tiles has two cache lines to itself, as processors fetch them in pairs.
-CLAIMED, DONE, SUM, FIRST_TILE, LAST_TILE = range(5)
-LINE = 16
-_SLOTS = {name: value for name, value in globals().items() if name.isupper() and type(value) is int}
-_CACHE_BYTES = 24 << 20  # of a last-level cache, that a run can hope to keep
-_INT64 = np.dtype(np.int64)
+_SKEW = 13  # vectors: arrays that start alike within a page would compete for the same cache sets
 
 
 def available_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
+def _native(functions: dict[Callable[..., None], list[Record]]) -> dict[str, Any]:
+    """Compiles functions for these types of their records. Every argument is then a word."""
+
+    def build() -> Any:
+        unit = Unit()
+        return llvm_module(unit, {f.__name__: unit.add(f, types) for f, types in functions.items()})
+
+    address = compiled([(f.__name__, types) for f, types in functions.items()], build)
+    return {
+        f.__name__: ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * f.__code__.co_argcount)(
+            address(f.__name__)
+        )
+        for f in functions
+    }
+
+
 @cache
-def _team() -> ModuleType:
-    return import_source(team_source(_SLOTS))
+def _drivers() -> dict[str, Any]:
+    job = [record_of(Job)]
+    return _native(
+        {threads.sweep: job, threads.attempt: job, threads.commit: job, threads.assist: []}
+    )
 
 
-@dataclass(frozen=True)
-class _Kernel:
-    """One pair's compiled tile, and the arrays that go with it."""
-
-    address: int
-    layout: np.ndarray
-    boxes: np.ndarray
-    shares: np.ndarray  # bounds among the boxes
-    scratch: np.ndarray  # a row per thread
+@cache
+def _plan_runner(stepping: Record) -> Any:
+    return _native({threads.run_plan: [stepping, record_of(Job)]})["run_plan"]
 
 
 class CpuEngine(FusedEngine):
-    """Uses up to `threads` threads, by default one for each core; fewer on a small grid."""
+    """Uses up to `most_threads`, by default one for each core; fewer on a small grid."""
+
+    _job: CompiledJob
 
     def __init__(
-        self, grid: Discretisation, y0: np.ndarray, task: Task, threads: int | None = None
+        self,
+        grid: Grid,
+        y0: np.ndarray,
+        goal: Goal,
+        most_threads: int | None = None,
+        slabs: WholeGrid | None = None,
     ) -> None:
-        super().__init__(grid, task)
-        self.threads = useful_threads(grid, threads or available_cores())
-        self._dtype = y0.dtype
+        super().__init__(grid, y0.dtype, goal, slabs)
+        self.threads = tiling.useful_threads(grid, most_threads or available_cores())
         self._buffers: dict[int, np.ndarray] = {}  # by address
-        self._tables, self._table_places = pack_tables(grid, y0.dtype)
-        self._kernels: dict[Tableau, _Kernel] = {}
-        self._tableau: Tableau | None = None
+        #: As `Job.arrays`. The job in use takes it over.
+        self._arrays = np.array([self._allocate()])
+        self.stored()["state"][...] = y0
+        self._jobs: dict[Method, CompiledJob] = {}
+        self._runners: dict[tuple[type, type], Any] = {}
 
-        self._board = board = aligned_zeros(LINE * (2 + SHARES_PER_THREAD * self.threads), _INT64)
-        self._allocate(STATE)[...] = y0
-        board[[CONSTANTS, TABLES]] = grid.constants.ctypes.data, self._tables.ctypes.data
-        board[THREADS] = self.threads
-        board.view(float)[[RTOL, ATOL]] = task.rtol, task.atol
-        self._team_arguments = board, board.view(float)
+        shares = tiling.share_count(grid, self.dtype, self.threads)
+        self._signals = aligned_zeros(threads.LINE * (1 + shares), np.dtype(np.int64))
+        self._signals[[threads.THREADS, threads.SHARES]] = self.threads, shares
+        self._signals_at = self._signals.ctypes.data
         self._pool = ThreadPoolExecutor(max(self.threads - 1, 1))
         self._helpers: list[Future | None] = [None] * (self.threads - 1)
+        with self.setting_up():
+            self._drivers = _drivers()
 
-        self._record = np.zeros(1, CURSOR_DTYPE)
-        self._cycles, self._advice = np.zeros(1), np.zeros(1)
-        self._log = np.zeros((rules.MAX_ATTEMPTS, rules.LOG_COLUMNS))
-        self._trials = np.zeros((rules.MAX_ATTEMPTS, rules.TRIAL_COLUMNS))
-        with self.compiling():
-            self._team = _team()
+    def stored(self) -> dict[str, np.ndarray]:
+        names = ["state"] if self.method is None else [array.kind for array in self._job.lasting]
+        return {name: self._buffers[self._arrays.item(i)] for i, name in enumerate(names)}
 
-    def stored(self) -> list[np.ndarray]:
-        slots = (STATE, SLOPE) if self._tableau and self._tableau.fsal else (STATE,)
-        return [self._buffers[self._board.item(slot)] for slot in slots]
+    def use(self, method: Method) -> None:
+        is_first = self.method is None
+        super().use(method)
+        if is_first:
+            self.refresh_slope()
 
-    def use(self, tableau: Tableau) -> None:
-        previous = self._tableau
-        if tableau is previous:
-            return
-        if tableau not in self._kernels:
-            with self.compiling():
-                self._kernels[tableau] = self._compile(tableau)
-        self._tableau = tableau
-        self._post(self._kernels[tableau])
-        for slot in (NEW_STATE, SLOPE, NEW_SLOPE) if tableau.fsal else (NEW_STATE,):
-            if not self._board[slot]:
-                self._allocate(slot)
-        if tableau.fsal and not (previous and previous.fsal):
-            self.stored()[1][...] = 0
-            self.attempt(self.cursor.t, 0.0, self.cursor.t)
-            self.commit()
+    def _switch_to(self, method: Method) -> None:
+        if method not in self._jobs:
+            with self.setting_up():
+                self._jobs[method] = self._compile(method)
+        self._job = job = self._jobs[method]
+        # The state, its slope and the carry come first for every method, and stay.
+        shared = len(self._arrays[: 2 + self.compensated])
+        for i in range(len(job.arrays)):
+            job.arrays[i] = self._arrays[i] if i < len(self._arrays) else self._allocate()
+        for address in self._arrays[len(job.arrays) :].tolist():
+            del self._buffers[address]
+        for address in job.arrays[shared : len(job.lasting)].tolist():
+            self._buffers[address][...] = 0  # a weight of 0 would not undo a NaN
+        self._arrays = job.arrays
+        self._signals[threads.JOB] = job.address
 
-    def attempt(self, t: float, h: float, t_next: float) -> float:
-        assert self._tableau is not None
-        self._wake_helpers()
-        self.cursor.evaluations += self._tableau.cost
-        return self._team.attempt(t, h, t_next, *self._team_arguments)
+    def refresh_slope(self) -> None:
+        job, stored = self._job, self.stored()
+        stored["slope"][...] = 0
+        job.weights[: job.record.width] = 0
+        job.weights[TIME] = self._slope_time()
+        self.slabs.exchange([stored["state"]], self.halo_of(stages=1))
+        self._drivers["sweep"](
+            job.address, self._signals_at, job.schedules[job.sweeps.slope_alone], 0
+        )
+        old, new = 1, len(job.lasting) + job.sweeps.bank_size + 1
+        self._arrays[[old, new]] = self._arrays[[new, old]]
+        self.cursor.evaluations += 1
+
+    def attempt(self) -> list[float]:
+        assert self.method is not None
+        job, count, depth = self._job, self.cursor.stages, self._job.sweeps.depth
+        weights = [0.0] * (count * job.record.width)
+        self.method.stage_rules.fill(self.cursor, weights)
+        job.weights[: len(weights)] = weights
+        for done in range(0, count, depth):
+            sweep, bank = job.sweeps.at(done, count), len(job.lasting)
+            stale = self._arrays[bank : bank + len(sweep.taken)] if done else self._arrays[:bank]
+            self.slabs.exchange([self._buffers[a] for a in stale.tolist()], self.halo_of(depth))
+            self._wake_helpers()
+            self._drivers["sweep"](job.address, self._signals_at, job.schedules[sweep], done)
+        return job.measures.tolist()
 
     def commit(self) -> None:
-        self._team.commit(self._board)
+        self._drivers["commit"](self._job.address)
 
     def load(self, plan: Plan) -> None:
-        self.use(plan.tableau)
-        plan.install(self.cursor)
-        if isinstance(plan.rule, Cycles):
-            self._cycles = plan.rule.table
-        if plan.advice is not None:
-            self._advice = plan.advice.numpy()
+        rows = 2 * budget_of(plan)
+        self._log = Log(np.empty((rows, LOG_COLUMNS)), np.empty((rows, SAMPLE_COLUMNS)))
+        advice = np.ones(1) if plan.advice is None else plan.advice.numpy()
+        self._link = ModelLink(advice, self._log.samples)
+        stepping = self._stepping(plan, self._link, self._log.attempts)
+        self._pinned = Pinned()
+        self._packing = Packing(stepping, self._pinned)
+        kinds = type(stepping.rule), type(stepping.stages)
+        if kinds not in self._runners:
+            with self.setting_up():
+                self._runners[kinds] = _plan_runner(record_of(stepping))
+        self._run_plan = self._runners[kinds]
 
     def run(self) -> None:
-        assert self._tableau is not None
-        cursor, before = self.cursor, self.cursor.attempts
         self._wake_helpers()
-        write_record(cursor, self._record)
-        arrays = self._cycles, self._advice, self._log.ravel(), self._trials.ravel()
-        self._team.run(self._record, self.size, *arrays, *self._team_arguments)
-        read_record(cursor, self._record)
-        cursor.evaluations += (cursor.attempts - before) * self._tableau.cost
+        words, attempt = (
+            self._packing.pack(),
+            ctypes.cast(self._drivers["attempt"], ctypes.c_void_p),
+        )
+        self._run_plan(words.ctypes.data, self._job.address, self._signals_at, attempt.value)
+        self._packing.unpack(words)
 
     def log(self) -> Log:
-        return Log(self._log[: self.cursor.attempts], self._trials[: self.cursor.trials])
+        return Log(
+            self._log.attempts[: self.cursor.attempts], self._log.samples[: self._link.count]
+        )
 
     def close(self) -> None:
         self._pool.shutdown(wait=False)
 
-    def _allocate(self, slot: int) -> np.ndarray:
-        # Buffers that start alike within a page would compete for the same cache sets.
-        buffer = state_buffer(self.grid, self._dtype, skew=13 * slot)
-        self._board[slot] = buffer.ctypes.data
+    def _compile(self, method: Method) -> CompiledJob:
+        program, scheme = self.grid.program, method.scheme
+        wanted = tiling.LEVELS[program.dimensions] // len(program.passes)
+        sweeps = sweep_table(scheme, self.stages_per_sweep(wanted))
+        lasting = lasting_arrays(scheme, self.compensated)
+        return CompiledJob(self.grid, self.dtype, self.goal, scheme, sweeps, lasting, self.threads)
+
+    def _allocate(self) -> int:
+        buffer = state_buffer(self.grid, self.dtype, _SKEW * len(self._buffers))
         self._buffers[buffer.ctypes.data] = buffer
-        return buffer
+        return buffer.ctypes.data
 
     def _wake_helpers(self) -> None:
         for i, helper in enumerate(self._helpers):
             if helper is None or helper.done():
-                self._helpers[i] = self._pool.submit(
-                    self._team.assist, i + 1, *self._team_arguments
-                )
+                self._helpers[i] = self._pool.submit(self._assist, i + 1)
 
-    def _compile(self, tableau: Tableau) -> _Kernel:
-        if tableau.cost > MAX_STAGES:
-            raise InputError(
-                f"the fused engine takes pairs of up to {MAX_STAGES} stages: use engine 'array'"
-            )
-        # Of the whole grid, since the ranks on a node share that cache.
-        held = self.size * self._dtype.itemsize * (4 if tableau.fsal else 2)
-        source = tile_source(self.grid.stencil, tableau, self._dtype, held > _CACHE_BYTES)
-        tiling = Tiling(self.grid, source, self._dtype, self.threads)
-        per_thread = -(-tiling.scratch_size // 1024) * 1024
-        return _Kernel(
-            import_source(source.text).tile.address,
-            np.array(tiling.layout + self._table_places + tiling.slots, np.int64),
-            tiling.boxes,
-            tiling.shares,
-            aligned_zeros(self.threads * per_thread, self._dtype).reshape(self.threads, -1),
-        )
-
-    def _post(self, kernel: _Kernel) -> None:
-        """Put a kernel on the board. No thread is at work between attempts."""
-        board, count = self._board, len(kernel.shares) - 1
-        shares = board[2 * LINE :].reshape(-1, LINE)[:count]
-        shares[:, CLAIMED] = board[EPOCH]  # first, so that a late helper finds nothing
-        board[KERNEL], board[SHARES] = kernel.address, count
-        board[LAYOUT], board[BOXES] = kernel.layout.ctypes.data, kernel.boxes.ctypes.data
-        board[SCRATCH], board[SCRATCH_BYTES] = kernel.scratch.ctypes.data, kernel.scratch.strides[0]
-        shares[:, FIRST_TILE], shares[:, LAST_TILE] = kernel.shares[:-1], kernel.shares[1:]
+    def _assist(self, thread: int) -> None:
+        """As a method, it keeps the engine's memory alive for as long as it polls."""
+        self._drivers["assist"](self._signals_at, thread)

@@ -1,104 +1,117 @@
-"""Lays a tableau's stages out as the levels and rings of the CPU tile kernel."""
+"""Lays a sweep out as the levels and rings that `tile` follows.
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field
-from fractions import Fraction
+A ring holds the last few planes of one quantity. All rings turn by one slot with each plane, and
+each takes the slot that the next has left.
+"""
 
-from ...methods.tableau import Tableau
+from collections.abc import Hashable
+from dataclasses import dataclass
+from functools import cache
+from typing import NamedTuple
 
-
-@dataclass
-class Ring:
-    """The last `depth` planes of one quantity; `first` is its place among all the planes."""
-
-    name: str
-    born: int  # the level that writes it
-    depth: int = 1
-    first: int = 0
+from ...core.scheme import CARRY, STATE, Operand
+from ..sweeps import Sweep
 
 
-@dataclass
-class Level:
-    """What happens to one vector of cells once its derivative, called `fresh`, is known."""
+class Form(NamedTuple):
+    """What a row kernel does. Its operands are rings, in this order:
 
-    number: int
-    fraction: float = 0.0  # of the step, at which it evaluates
-    source: Ring | None = None  # the values that it evaluates on
-    sums: list[tuple[str, str]] = field(default_factory=list)
-    stores: list[tuple[Ring, str]] = field(default_factory=list)
-    rings: list[Ring] = field(default_factory=list)  # all that it touches
+    the state, the stage's input and the results of earlier passes; for the last pass, its terms
+    and, if it closes, the carry; then all that it writes.
+    """
+
+    number: int  # of its pass
+    scaled: bool  # whether the input has a weight
+    terms: int = 0
+    keeps_slope: bool = False
+    #: The lasting arrays, if it closes the attempt. It writes one of each, and else its sum.
+    renews: tuple[Operand, ...] = ()
 
 
+class Step(NamedTuple):
+    form: Form
+    stage: int
+    slots: tuple[int, ...]
+
+
+@dataclass(frozen=True)
 class Pipeline:
-    """`lag` is 1 if cells have neighbours along the pipeline's axis, else 0."""
+    #: Each is the index of an array, as in `Job.arrays`, and a slot.
+    loads: list[tuple[int, int]]
+    stores: list[tuple[int, int]]
+    steps: list[Step]
+    slots: int
 
-    def __init__(self, tableau: Tableau, lag: int) -> None:
-        self._tableau, self._lag = tableau, lag
-        self._rings: dict[str, Ring] = {}
-        self.levels = [Level(number) for number in range(tableau.cost + 1)]
-        for level in self.levels:
-            self._fill(level)
-        self.planes = 0
-        for ring in self._rings.values():
-            ring.first, self.planes = self.planes, self.planes + ring.depth
 
-    def _fill(self, level: Level) -> None:
-        tableau, last = self._tableau, len(self.levels) - 1
-        # An FSAL pair's first stage arrives with the state, at level 0.
-        stage = level.number - 1 + tableau.fsal
-        if level.number == 0:
-            self._write(level, "old", "y")
-        else:
-            level.fraction = float(tableau.c[stage])
-            level.source = self._use(level, f"stage{stage}" if stage else "old", behind=1)
-            level.sums.append(("y", self._load(level, "old")))
-        if level.number == last:
-            self._finish(level, stage)
-            return
-        if stage < 0:
-            return
-        change = self._sum(level, tableau.a[stage + 1], stage)
-        self._write(level, f"stage{stage + 1}", f"y + h * {change}")
-        if level.number < last - 1:
-            self._write(level, f"k{stage}", "fresh")
-            return
-        # The earlier stages are in registers here, so sum them now for the last level.
-        self._write(level, "errors", self._sum(level, tableau.e, stage))
-        if not tableau.fsal:
-            self._write(level, "advance", self._sum(level, tableau.b, stage))
+@cache
+def lay_out(
+    sweep: Sweep, lasting: tuple[Operand, ...], bank_size: int, groups: tuple[int, ...], lag: int
+) -> Pipeline:
+    """`groups` has the rings that each pass but the last fills.
 
-    def _finish(self, level: Level, stage: int) -> None:
-        def completed(ring: str, weights: Sequence[Fraction]) -> str:
-            return f"({self._load(level, ring)} + {float(weights[stage])!r} * fresh)"
+    `lag` is 1 if cells have neighbours along p, and else 0.
+    """
+    sources = {
+        operand: index
+        for index, operand in enumerate((*lasting, *sweep.taken))
+        if operand in sweep.needed or (operand == CARRY and sweep.closes)
+    }
+    born: dict[Hashable, int] = dict.fromkeys(sources, 0)
+    depths = dict.fromkeys(born, 1)
 
-        tableau = self._tableau
-        if tableau.fsal:
-            result = self._load(level, f"stage{stage}")
-        else:
-            result = f"y + h * {completed('advance', tableau.b)}"
-        level.sums += [("result", result), ("error", completed("errors", tableau.e))]
+    def use(rings: list[Hashable], level: int, behind: int = 0) -> None:
+        for ring in rings:
+            age = level - born.setdefault(ring, level) + behind
+            depths[ring] = max(depths.get(ring, 1), 1 + lag * age)
 
-    def _sum(self, level: Level, weights: Sequence[Fraction], newest: int) -> str:
-        terms = [
-            f"{float(weight)!r} * " + ("fresh" if j == newest else self._load(level, f"k{j}"))
-            for j, weight in enumerate(weights[: newest + 1])
-            if weight
-        ]
-        return f"({' + '.join(terms) or 'zero'})"
+    levels: list[tuple[Form, int, list[Hashable]]] = []
+    for index, stage in enumerate(sweep.stages):
+        scaled, stencils = sweep.opens and index == 0, list[Hashable]((STATE, stage.input))
+        for number, count in enumerate((*groups, 0)):
+            others: list[Hashable] = [(index, number, group) for group in range(count)]
+            form = Form(number, scaled)
+            if number == len(groups):
+                form, others = _last_pass(sweep, index, form, lasting)
+            use(stencils, len(levels) + 1, behind=1)
+            use(others, len(levels) + 1)
+            levels.append((form, index, [*stencils, *others]))
+            stencils += others
+    results: list[Hashable] = [*(map(_renewed, lasting) if sweep.closes else sweep.left)]
+    use(results, len(levels))
 
-    def _write(self, level: Level, name: str, code: str) -> None:
-        ring = self._rings[name] = Ring(name, level.number)
-        # All loads come before any store, so that the compiler may merge equal ones.
-        level.sums.append((f"next_{name}", code))
-        level.stores.append((ring, f"next_{name}"))
-        level.rings.append(ring)
+    newest, total = {}, 0
+    for ring, depth in depths.items():
+        total += depth
+        newest[ring] = total - 1
 
-    def _load(self, level: Level, name: str) -> str:
-        return f"load(scratch, {self._use(level, name).name} + at)"
+    def slot(ring: Hashable, level: int) -> int:
+        return newest[ring] - (level - born[ring]) * lag
 
-    def _use(self, level: Level, name: str, behind: int = 0) -> Ring:
-        ring = self._rings[name]
-        ring.depth = max(ring.depth, 1 + self._lag * (level.number - ring.born + behind))
-        if ring not in level.rings:
-            level.rings.append(ring)
-        return ring
+    first_result = len(lasting) + bank_size
+    return Pipeline(
+        [(index, slot(operand, 0)) for operand, index in sources.items()],
+        [(first_result + i, slot(ring, len(levels))) for i, ring in enumerate(results)],
+        [
+            Step(form, stage, tuple(slot(ring, level) for ring in rings))
+            for level, (form, stage, rings) in enumerate(levels, 1)
+        ],
+        total,
+    )
+
+
+def _last_pass(
+    sweep: Sweep, index: int, form: Form, lasting: tuple[Operand, ...]
+) -> tuple[Form, list[Hashable]]:
+    """Its form, and the operands that it uses pointwise."""
+    terms = sweep.stages[index].terms
+    form = form._replace(terms=len(terms))
+    if sweep.closes and index == len(sweep.stages) - 1:
+        carry = [CARRY] * (CARRY in lasting)
+        return form._replace(renews=lasting), [*terms, *carry, *map(_renewed, lasting)]
+    slope = Operand("stage slope", index)
+    kept = [slope] * (slope in sweep.needed)
+    return form._replace(keeps_slope=bool(kept)), [*terms, Operand("sum", index), *kept]
+
+
+def _renewed(array: Operand) -> Hashable:
+    return "new", array

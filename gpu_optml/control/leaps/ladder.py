@@ -7,9 +7,9 @@ from pathlib import Path
 
 import numpy as np
 
-from ...core.rules import RUNG_COLUMNS
-from ...methods.tableau import Tableau
-from ...methods.tables import METHODS
+from ...methods.pairs import Tableau
+from ...methods.tables import PAIRS
+from .cycles import RUNG_COLUMNS
 
 STORE = Path(__file__).with_name("ladders.json")
 #: The white noise that a step adds, as a share of the dtype's epsilon times the state.
@@ -21,35 +21,19 @@ class Ladder:
 
     def __init__(self, tableau: Tableau, cycles: list[list[float]], peaks: list[float]) -> None:
         self.cycles, self.peaks = cycles, peaks  # see noise_peak
-        self._tableau = tableau
         self.leaps = [cycle[0] for cycle in cycles]
         #: A step that damps a wider band of modes than rung 0 does.
         self.damper = (self.leaps[0] + tableau.stability_limit) / 2
-        self.mean_steps = [sum(cycle) / len(cycle) for cycle in cycles]
         rows, start = [], RUNG_COLUMNS * len(cycles)
         for cycle in cycles:
             rows.append([start, len(cycle), sum(cycle)])
             start += len(cycle)
-        #: The ladder as `rules` reads it.
+        #: The ladder as `Cycles` reads it.
         self.table = np.concatenate([*rows, *cycles])
 
     def rungs_within(self, longest: float) -> int:
         """How many rungs have no step longer than this."""
         return bisect_right(self.leaps, longest)
-
-    def reach_after(self, rung: int, error: float, longest: float) -> float:
-        """The mean step that the pair should settle at, having made this error on this rung."""
-        tableau, q = self._tableau, self._tableau.error_order
-        leap = self.leaps[rung] * (0.7 * truncation_aim(tableau) / error) ** (1 / (q + 0.5))
-        by_pi = min(self.leaps[rung] * (0.25 / error) ** (1 / q), tableau.stability_limit)
-        rungs = self.rungs_within(min(leap, longest))
-        return self.mean_steps[rungs - 1] if rungs > 1 else min(by_pi, longest)
-
-    def reach_above_noise(self, noise_floor: float) -> float:
-        """The largest mean step that round-off allows."""
-        return self.mean_steps[
-            max(bisect_right(self.peaks, 1 / (ROUND_OFF_SHARE * noise_floor)) - 1, 0)
-        ]
 
 
 def truncation_aim(tableau: Tableau) -> float:
@@ -77,7 +61,7 @@ def noise_peak(tableau: Tableau, cycle: np.ndarray) -> float:
 @cache
 def ladder_for(tableau: Tableau) -> Ladder:
     """The stored ladder of a built-in pair; any other pair's is designed now."""
-    if METHODS.get(tableau.name) == tableau:
+    if PAIRS.get(tableau.name) == tableau:
         return Ladder(tableau, **json.loads(STORE.read_text(encoding="utf-8"))[tableau.name])
     from ..ladder_design import design_ladder
 

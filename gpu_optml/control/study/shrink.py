@@ -1,15 +1,17 @@
 """The study's controller: the classic rule, with a model that may shrink each step."""
 
+from dataclasses import asdict
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from ...core.cursor import Cursor
 from ...core.plan import Log, Plan, Sensors
-from ...core.rules import Cursor
-from ...methods.tableau import Tableau
+from ...core.system import Method
 from ..fixed_rules import classic_rule
 from ..models import GradientModel, ModuleModel, ValidationWindow, restore, saved
+from ..radius_watch import RadiusWatch
 from ..settings import ControlSettings
 
 _FIRST_STEP = 1e-3
@@ -18,8 +20,9 @@ _FIRST_STEP = 1e-3
 class Shrink:
     """Trains after every attempt. Its features are o components of the state, then the step."""
 
-    def __init__(self, tableau: Tableau, settings: ControlSettings) -> None:
-        self._tableau, self._rule, self._settings = tableau, classic_rule(tableau), settings
+    def __init__(self, method: Method, settings: ControlSettings) -> None:
+        self._method, self._rule, self._settings = method, classic_rule(method), settings
+        self._watch = RadiusWatch()
         self._counts = [0, 0]  # of the rejected and the accepted attempts stored so far
         self._tensors: dict[str, Tensor] = {}
         self._restored: dict[str, Any] = {}
@@ -37,12 +40,13 @@ class Shrink:
         candidates[:, :-1] = torch.from_dlpack(sensors.components(self._settings.observations))
         candidates[:, -1] = self._factors * cursor.proposal
         if not self._fitted:
-            return Plan(self._tableau, self._rule, 1)
+            return self._watch.plan(cursor, sensors, self._method, self._rule, 1)
         predictions = self._model.score(candidates) > 0
         trusted = self._window.accuracy() > self._settings.trust_above
         shrinks = (~predictions[:-1] & trusted).cumprod(0).sum(0, keepdim=True)
         self._prediction = predictions.index_select(0, shrinks)
-        return Plan(self._tableau, self._rule, 1, self._factors.index_select(0, shrinks))
+        factor = self._factors.index_select(0, shrinks)
+        return self._watch.plan(cursor, sensors, self._method, self._rule, 1, factor)
 
     def learn(self, cursor: Cursor, log: Log) -> None:
         accepted, k = cursor.error <= 1, self._settings.samples
@@ -63,10 +67,11 @@ class Shrink:
 
     def state_dict(self) -> dict[str, Any]:
         counts = dict(zip(("rejected", "accepted"), self._counts, strict=True))
-        return self._restored | saved(self._tensors, "") | counts
+        return self._restored | saved(self._tensors) | counts | {"radius": asdict(self._watch)}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self._counts = [state["rejected"], state["accepted"]]
+        self._watch = RadiusWatch(**state["radius"])
         self._tensors, self._restored = {}, dict(state)
 
     @property
@@ -94,4 +99,4 @@ class Shrink:
         self._tensors = {**self._model.tensors, "window": self._window.entries}
         self._tensors["samples"] = self._samples
         if "samples" in self._restored:
-            restore(self._tensors, "", self._restored)
+            restore(self._tensors, self._restored)

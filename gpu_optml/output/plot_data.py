@@ -51,7 +51,7 @@ class Sample:
         self._parts, self._held = [whole], len(whole)
 
 
-class Album:
+class PlotData:
     """Frames are thumbnails of the state: [field, x], or [field, y, x] in the middle plane of z."""
 
     def __init__(

@@ -1,10 +1,10 @@
-"""An explicit Runge-Kutta pair, and what derives from its table."""
+"""The table of an explicit Runge-Kutta pair, and the theory that derives from it."""
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 from functools import cache, cached_property
-from math import prod
 
 import numpy as np
 
@@ -17,6 +17,7 @@ Tree = tuple["Tree", ...]
 # Tables that are published in decimals meet their order conditions only this closely.
 _DECIMAL_SLACK = Fraction(1, 10**12)
 _HIGHEST_ORDER = 9
+_SCAN_POINTS = 100  # to each unit of stages², in the search for the stability limit
 
 
 @cache
@@ -40,14 +41,14 @@ def _nodes(tree: Tree) -> int:
 
 def density(tree: Tree) -> int:
     """Butcher's γ: the tree's order condition is b · Φ = 1/γ."""
-    return _nodes(tree) * prod(map(density, tree))
+    return _nodes(tree) * math.prod(map(density, tree))
 
 
 @cache
 def stage_weights(a: tuple[Row, ...], tree: Tree) -> Row:
     """Butcher's Φ: the tree's elementary weight at each stage of the table `a`."""
     branches = [stage_weights(a, branch) for branch in tree]
-    return tuple(prod((_dot(row, phi) for phi in branches), start=Fraction(1)) for row in a)
+    return tuple(math.prod((_dot(row, phi) for phi in branches), start=Fraction(1)) for row in a)
 
 
 def _dot(row: Row, values: Row) -> Fraction:
@@ -55,7 +56,7 @@ def _dot(row: Row, values: Row) -> Fraction:
 
 
 @dataclass(frozen=True, init=False)
-class Tableau:
+class ButcherTable:
     """An explicit pair: stage i uses y + h Σ a[i][j] k[j], the step is y + h Σ b[j] k[j].
 
     `a` has one row per stage, the first empty; rows may be padded with zeros. `embedded`
@@ -115,6 +116,11 @@ class Tableau:
         """Whether the last stage is the derivative at the new state, and so the next first."""
         return (*self.a[-1], 0) == self.b
 
+    @cached_property
+    def closed_rows(self) -> tuple[Row, ...]:
+        """The rows of `a`, ending with a stage that is the new state, as an FSAL pair's do."""
+        return self.a if self.fsal else (*self.a, self.b)
+
     @property
     def cost(self) -> int:
         """Evaluations per step."""
@@ -140,12 +146,32 @@ class Tableau:
         return self._polynomial(self.e, constant=0)
 
     @cached_property
+    def error_constant(self) -> float:
+        z = 0.1  # not the limit at 0, which some pairs make vanish
+        return abs(float(np.polyval(self.error_polynomial, z))) / z**self.error_order
+
+    @cached_property
     def stability_limit(self) -> float:
         """β: steps are stable for real hλ in [-β, 0]."""
-        z = np.linspace(0, 2 * self.stages**2, 400 * self.stages**2)[1:]
-        unstable = int(np.argmax(abs(np.polyval(self.stability_polynomial, -z)) > 1))
-        z = np.linspace(z[max(unstable - 1, 0)], z[unstable], 1000)
-        return float(z[np.argmax(abs(np.polyval(self.stability_polynomial, -z)) > 1) - 1])
+        return self.stable_reach(1.0)
+
+    def stable_reach(self, cosine: float, slack: float = 0.0) -> float:
+        """The |hλ| up to which |R| ≤ 1 + slack, at this angle with the negative real axis."""
+        direction = complex(-cosine, math.sqrt(1 - cosine**2))
+        low, high = 0.0, 2.0 * self.stages**2 + 1  # no polynomial of this degree reaches further
+        for points in (_SCAN_POINTS * self.stages**2, _SCAN_POINTS * 10):
+            z = np.linspace(low, high, points)
+            first = int(np.argmin(abs(self._growth(z[1:] * direction)) <= 1 + slack))
+            low, high = z[first], z[first + 1]
+        return float(low)
+
+    def _growth(self, z: np.ndarray) -> np.ndarray:
+        """R(z), stage by stage: at many stages, its monomials cancel to no digits at all."""
+        stages = np.ones((self.stages + 1, len(z)), z.dtype)
+        with np.errstate(over="ignore", invalid="ignore"):
+            for i, row in enumerate((*self.a[1:], self.b), 1):
+                stages[i] += z * (np.array(row, float) @ stages[:i])
+        return stages[-1]
 
     def _order_of(self, weights: Row) -> int:
         for order in range(_HIGHEST_ORDER):

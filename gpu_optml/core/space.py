@@ -1,0 +1,54 @@
+"""Sums and norms of states, on NumPy, CuPy or torch arrays.
+
+A step of a small system costs what its array calls cost, so there are few, each in the cheapest
+spelling that its library has.
+"""
+
+import math
+
+from .arrays import Array, namespace_of, product_for, reshaped, to_host
+
+
+class Space:
+    """Of flat states like y0. With several `fields`, they lie along y0's first axis."""
+
+    def __init__(self, y0: Array, rtol: float | Array, atol: float | Array, fields: int) -> None:
+        self.xp = xp = namespace_of(y0)
+        self.shape, self.length, self.fields = y0.shape, math.prod(y0.shape), fields
+        self.dot = product_for(y0)
+        self._like = {"dtype": y0.dtype, "device": y0.device}
+        real = abs(xp.zeros(1, **self._like)).dtype
+        self.is_complex = real != y0.dtype
+        limits = xp.finfo(real)
+        self.epsilon = float(limits.eps)
+        self._rtol = xp.asarray(rtol, dtype=real, device=y0.device)
+        # With atol = 0, a component that stays at zero would have the error 0/0.
+        self._atol = xp.asarray(atol + float(limits.smallest_normal), dtype=real, device=y0.device)
+
+    def zeros(self, *rows: int) -> Array:
+        """A flat state, or several."""
+        return self.xp.zeros((*rows, self.length), **self._like)
+
+    def weights(self, values: Array) -> Array:
+        """Host numbers, as an array that can multiply states."""
+        return self.xp.asarray(values, copy=True, **self._like)
+
+    def copy(self, array: Array) -> Array:
+        return self.xp.asarray(array, copy=True)
+
+    def tolerance(self, size: Array) -> Array:
+        return size * self._rtol + self._atol
+
+    def scaled(self, vector: Array, tolerance: Array) -> Array:
+        return (abs(vector) if self.is_complex else vector) / tolerance
+
+    def mean(self, vector: Array, tolerance: Array) -> float:
+        """The root mean square, in units of the tolerance."""
+        scaled = self.scaled(vector, tolerance)
+        return math.sqrt(float(self.dot(scaled, scaled)) / (self.length or 1))
+
+    def peaks(self, vectors: list[Array], tolerance: Array) -> list[float]:
+        """Field by field, each vector's largest entry in units of the tolerance."""
+        xp, by_field = self.xp, (self.fields, self.length // self.fields)
+        largest = [xp.max(reshaped(abs(v) / tolerance, by_field), axis=1) for v in vectors]
+        return to_host(xp.stack(largest, axis=1)).ravel().tolist()
