@@ -8,13 +8,13 @@ from dataclasses import dataclass
 import numpy as np
 from cuda.bindings import nvrtc
 
-from gpu_optml.backends.cuda.layout import estimated_seconds
-from gpu_optml.backends.cuda.source import cuda_source
+from gpu_optml.backends.cuda.holdings import holdings_of
+from gpu_optml.backends.cuda.source import SWEEP_OPTIONS, sweep_source
 
-from .gpu_parts import FULL, Row, kernel_cases
+from .gpu_parts import FULL, Row, estimated_rate, kernel_case
 
-# CuPy adds the second to the options that it is given.
-_OPTIONS = ("--std=c++17", "-ftz=true", "--gpu-architecture=sm_90", "--ptxas-options=-v")
+# CuPy adds the first to the options that it is given.
+_FOR_H100 = ("-ftz=true", "--gpu-architecture=sm_90", "--ptxas-options=-v")
 
 
 @dataclass(frozen=True)
@@ -28,9 +28,10 @@ class Compiled:
     log: str
 
 
-def compile_for_h100(source: str) -> Compiled:
+def compile_for_h100(source: str, options: tuple[str, ...] = SWEEP_OPTIONS) -> Compiled:
+    flags = [option.encode() for option in (*options, *_FOR_H100)]
     _, program = nvrtc.nvrtcCreateProgram(source.encode(), b"kernels.cu", 0, [], [])
-    (status,) = nvrtc.nvrtcCompileProgram(program, len(_OPTIONS), [o.encode() for o in _OPTIONS])
+    (status,) = nvrtc.nvrtcCompileProgram(program, len(flags), flags)
 
     def text(size, get) -> str:
         buffer = bytearray(size(program)[1])
@@ -47,17 +48,20 @@ def compile_for_h100(source: str) -> Compiled:
 
 
 def counts() -> Iterator[Row]:
-    """For each kernel that a card would time on a large grid."""
-    for row, grid, _, tableau, layout in kernel_cases([c for c in FULL.kernels if c.counted]):
-        dtype, cells = np.dtype(row["dtype"]), math.prod(grid.shape[1:])
-        cost = layout.cost(grid, tableau, dtype.itemsize)
-        compiled = compile_for_h100(cuda_source(grid, tableau, dtype, layout))
-        seconds = estimated_seconds(layout, grid, tableau, dtype.itemsize)
-        yield row | {
-            "launches": cost.launches,
-            "bytes per cell": round(cost.bytes / cells),
-            "work per cell": cost.cells / cells,
-            "registers": compiled.registers,
-            "spilled bytes": compiled.spilled_bytes,
-            "estimated G cell-attempts/s": round(cells / seconds / 1e9),
-        }
+    """Of the staged and the best tiled layout, for the kernels that a card would time."""
+    for case in (kernel_case(kernel) for kernel in FULL.kernels if kernel.counted):
+        grid, dtype, stages = case.grid, case.dtype, case.model.stages
+        cells, holdings = math.prod(grid.shape[1:]), holdings_of(case.method.scheme)
+        for layout in case.layouts[:2]:
+            cost = case.model.cost(layout)
+            source = sweep_source(grid, holdings, dtype, dtype == np.float32, layout)
+            compiled = compile_for_h100(source)
+            yield case.row(layout) | {
+                "stages": stages,
+                "launches": cost.launches,
+                "bytes per cell evaluation": round(cost.bytes / cells / stages, 1),
+                "work per cell": layout.cells(grid) / cells,
+                "registers": compiled.registers,
+                "spilled bytes": compiled.spilled_bytes,
+                "estimated G cell evaluations/s": estimated_rate(case, layout),
+            }

@@ -6,7 +6,7 @@ python -m bench.gpu_parts full|tiny FOLDER PART
 import json
 import math
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from time import perf_counter
@@ -14,16 +14,19 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from gpu_optml.backends.cuda.cost import CostModel
 from gpu_optml.backends.cuda.engine import CudaEngine
-from gpu_optml.backends.cuda.layout import Layout, Staged, choose_layout, tilings
+from gpu_optml.backends.cuda.holdings import holdings_of
+from gpu_optml.backends.cuda.layout import Layout, Staged, Tiled
+from gpu_optml.backends.sweeps import lasting_arrays
 from gpu_optml.control.fixed_rules import pi_rule
-from gpu_optml.core.engine import Task
 from gpu_optml.core.plan import Plan
-from gpu_optml.discrete.grid import Discretisation
+from gpu_optml.core.system import Goal, Method
+from gpu_optml.discrete.grid import Grid
 from gpu_optml.discrete.initial import initial_state
 from gpu_optml.equations.file import Problem
-from gpu_optml.methods.tableau import Tableau
-from gpu_optml.methods.tables import METHODS
+from gpu_optml.methods import METHODS
+from gpu_optml.methods.chebyshev import stable_reach
 
 from .peers import OURS, SOLVERS
 from .peers.measure import REFERENCE_TOLERANCE, Case, Point, next_tolerance
@@ -32,6 +35,7 @@ Row = dict[str, Any]
 STUDY = "allen-cahn"
 TARGET_ERROR = 1e-8
 ROW_MARK = "row: "
+_TILED_RIVALS = 4  # the tiles that are timed: the cheapest shapes, each at its best depth
 
 
 class Kernel(NamedTuple):
@@ -46,7 +50,7 @@ class Kernel(NamedTuple):
 class Sizes:
     copy_bytes: int
     kernels: list[Kernel]
-    attempts: int
+    evaluations: int  # in one timing of a kernel
     #: The grids of the study's problem on which each solver runs, the most telling first.
     solvers: dict[str, tuple[int, ...]]
     peer_device: str
@@ -55,39 +59,54 @@ class Sizes:
 FULL = Sizes(
     copy_bytes=2**30,
     kernels=[
-        *(Kernel(STUDY, 4096, method, counted=True) for method in ("rkf45", "bs3", "tsit5")),
-        *(Kernel(STUDY, grid, method) for grid in (512, 128) for method in ("rkf45", "bs3")),
-        Kernel(STUDY, 4096, "rkf45", "float32", counted=True),
-        Kernel("gray-scott", 2048, "rkf45", counted=True),
-        Kernel("travelling-front", 256, "bs3", counted=True),
-        Kernel("travelling-front", 32, "bs3"),
+        *(Kernel(STUDY, grid, "rkc3", counted=True) for grid in (4096, 512)),
+        Kernel(STUDY, 128, "rkc3"),
+        Kernel(STUDY, 4096, "rkc3", "float32", counted=True),
+        *(Kernel(STUDY, 4096, method, counted=True) for method in ("rkf45", "bs3")),
+        Kernel(STUDY, 512, "rkf45"),
+        Kernel("gray-scott", 2048, "rkc3", counted=True),
+        *(Kernel("travelling-front", 256, method, counted=True) for method in ("rkc3", "bs3")),
+        Kernel("travelling-front", 32, "rkc3"),
     ],
-    attempts=256,
+    evaluations=1200,
     # torchdiffeq would need many minutes at 512².
     solvers={OURS: (512, 128), "diffrax-bosh3": (512, 128), "torchdiffeq-bosh3": (128,)},
     peer_device="cuda",
 )
-TINY = Sizes(2**16, [Kernel(STUDY, 20, "rkf45")], 8, dict.fromkeys(FULL.solvers, (8,)), "cpu")
+TINY = Sizes(2**16, [Kernel(STUDY, 20, "rkc3")], 8, dict.fromkeys(FULL.solvers, (8,)), "cpu")
 
 
-def kernel_cases(
-    kernels: Iterable[Kernel],
-) -> Iterator[tuple[Row, Discretisation, Problem, Tableau, Layout]]:
-    """Every layout of each kernel, with the start of its row."""
-    for kernel in kernels:
-        problem, tableau = Problem.load(kernel.problem), METHODS[kernel.method]
-        problem = problem.replace(grid=kernel.grid)
-        grid, itemsize = Discretisation(problem.description), np.dtype(kernel.dtype).itemsize
-        chosen = choose_layout(grid, tableau, itemsize)
-        for layout in (Staged(), *tilings(grid.stencil, tableau, itemsize)):
-            region = "×".join(map(str, getattr(layout, "region", ())))
-            row = {
-                "problem": f"{kernel.problem} {'×'.join(map(str, grid.shape[:0:-1]))}",
-                "pair": kernel.method,
-                "dtype": kernel.dtype,
-                "layout": f"{layout.name} {region}".strip() + " (default)" * (layout == chosen),
-            }
-            yield row, grid, problem, tableau, layout
+class KernelCase(NamedTuple):
+    problem: Problem
+    grid: Grid
+    method: Method
+    dtype: np.dtype
+    model: CostModel
+    #: The staged one first.
+    layouts: list[Layout]
+    default: Layout
+
+    def row(self, layout: Layout) -> Row:
+        """Its start."""
+        return {
+            "problem": f"{self.problem.name} {'×'.join(map(str, self.grid.shape[:0:-1]))}",
+            "method": self.method.name,
+            "dtype": self.dtype.name,
+            "layout": f"{layout}" + " (default)" * (layout == self.default),
+        }
+
+
+def kernel_case(kernel: Kernel) -> KernelCase:
+    problem, method = Problem.load(kernel.problem).replace(grid=kernel.grid), METHODS[kernel.method]
+    grid, dtype = Grid(problem.description), np.dtype(kernel.dtype)
+    lasting = lasting_arrays(method.scheme, compensated=dtype == np.float32)
+    model = CostModel(grid, holdings_of(method.scheme), len(lasting), dtype.itemsize)
+    ranked, shapes = model.layouts(), {}
+    for layout in ranked:
+        if isinstance(layout, Tiled):
+            shapes.setdefault(layout.region, layout)
+    layouts = [Staged(), *[*shapes.values()][:_TILED_RIVALS]]
+    return KernelCase(problem, grid, method, dtype, model, layouts, ranked[0])
 
 
 def device(sizes: Sizes, folder: Path) -> Iterator[Row]:
@@ -107,28 +126,43 @@ def device(sizes: Sizes, folder: Path) -> Iterator[Row]:
 
 
 def kernels(sizes: Sizes, folder: Path) -> Iterator[Row]:
-    """Time for an attempt. Every layout must end in the same state as the staged one."""
-    for row, grid, problem, tableau, layout in kernel_cases(sizes.kernels):
-        if isinstance(layout, Staged):
-            y0, expected = initial_state(problem, grid).astype(row["dtype"]), None
-        engine = CudaEngine(grid, y0, Task(0.0, math.inf, 1e-2, 1e-2), layout)
-        cursor = engine.cursor
-        cursor.stop = math.inf
-        cursor.proposal = cursor.max_step = 0.5 / engine.spectral_radius()
-        times = []
-        for _ in range(3):  # the first also captures the graphs
-            engine.load(Plan(tableau, pi_rule(tableau), sizes.attempts))
-            start = perf_counter()
-            engine.run()
-            times.append((perf_counter() - start) / cursor.attempts)
-        state = engine.state.get()
-        expected = state if expected is None else expected
-        yield row | {
-            "µs per attempt": min(times) * 1e6,
-            "G cell-attempts/s": state[0].size / min(times) / 1e9,
-            "rejected": cursor.rejected,
-            "difference from staged": float(abs(state - expected).max()),
-        }
+    """Time for an evaluation. Every layout must end in the same state as the staged one."""
+    for case in map(kernel_case, sizes.kernels):
+        y0, expected = initial_state(case.problem, case.grid).astype(case.dtype), None
+        for layout in case.layouts:
+            engine = CudaEngine(case.grid, y0, Goal(0.0, math.inf, 1.0, 1.0), variant=layout)
+            seconds = _time_evaluation(engine, case, sizes.evaluations)
+            state = engine.state.get()
+            expected = state if expected is None else expected
+            yield case.row(layout) | {
+                "µs per evaluation": seconds * 1e6,
+                "G cell evaluations/s": state[0].size / seconds / 1e9,
+                "estimated": estimated_rate(case, layout),
+                "rejected": engine.cursor.rejected,
+                "difference from staged": float(abs(state - expected).max()),
+            }
+
+
+def estimated_rate(case: KernelCase, layout: Layout) -> int:
+    """In G cell evaluations a second."""
+    cells = math.prod(case.grid.shape[1:])
+    return round(cells * case.model.stages / case.model.cost(layout).seconds / 1e9)
+
+
+def _time_evaluation(engine: CudaEngine, case: KernelCase, evaluations: int) -> float:
+    """In steps that any method finds easy. The plan overstates the radius, for a stabilised
+    method to take the stages that the cost model assumes."""
+    cursor, stages, times = engine.cursor, case.model.stages, []
+    cursor.stop = math.inf
+    cursor.proposal = cursor.max_step = 0.5 / engine.spectral_radius().value
+    radius = 0.99 * stable_reach(stages, 1.0) / cursor.max_step if case.method.stabilised else 0.0
+    plan = Plan(case.method, pi_rule(case.method), -(-evaluations // stages), radius=radius)
+    for _ in range(3):  # the first also captures the graphs
+        engine.load(plan)
+        before, start = cursor.evaluations, perf_counter()
+        engine.run()
+        times.append((perf_counter() - start) / (cursor.evaluations - before))
+    return min(times)
 
 
 def exercise(sizes: Sizes, folder: Path) -> Iterator[Row]:
@@ -136,8 +170,8 @@ def exercise(sizes: Sizes, folder: Path) -> Iterator[Row]:
     import cupy
 
     cupy.cuda.set_allocator(None)  # in a pool, a stray index would land in another array
-    small = [Kernel(STUDY, 71, "rkf45"), Kernel(STUDY, 71, "bs3")]
-    small += [Kernel("gray-scott", 5, "rkf45"), Kernel("travelling-front", 13, "bs3")]
+    small = [Kernel(STUDY, 35, "rkc3"), Kernel("gray-scott", 5, "rkf45", "float32")]
+    small.append(Kernel("travelling-front", 13, "bs3"))
     yield from kernels(Sizes(0, small, 1, {}, ""), folder)
 
 

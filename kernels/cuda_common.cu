@@ -1,42 +1,49 @@
-{# What both variants share: one cell's arithmetic, the error sum, and the rules. #}
-#pragma nv_diag_suppress 177, 550  // a problem may leave anything here unused
+{# What both layouts share: the grid, a sweep's orders, and one cell's arithmetic. #}
+namespace rules {
+{{ declarations }}
+}
+{% include "cuda_measures.cu" %}
 
 typedef {{ real }} real;
 typedef {{ index }} Index;
-constexpr int AXES = {{ stencil.dimensions }};
+constexpr int AXES = {{ program.dimensions }};
 constexpr int SLOWEST = AXES - 1;
-constexpr int FIELDS = {{ stencil.fields | length }};
-constexpr int STAGES = {{ tableau.stages }};
-constexpr int CARRIES = {{ carries }};
-constexpr int TIMED = {{ [timed | length, 1] | max }};
+constexpr int FIELDS = {{ program.fields | length }};
+constexpr int PASSES = {{ passes | length }};
+// A stage's values at a cell are its fields, the earlier passes' results, and then the rates.
+constexpr int RATES = FIELDS + {{ intermediates }};
+constexpr int VALUES = RATES + FIELDS;
+constexpr int CLOCKS = {{ [clocks | length, 1] | max }};
 constexpr int BLOCK = {{ layout.block }};
-constexpr bool FSAL = {{ tableau.fsal | lower }};
+constexpr bool COMPENSATED = {{ compensated | lower }};
 
-namespace rules {
-{{ rules }}
+// As backends.cuda.holdings: what a cell holds, and then the rest of what has a weight.
+constexpr int SUMS = {{ holdings.sums }};
+constexpr int HELD = SUMS + {{ holdings.slopes }};
+enum { SLOPE = HELD, HISTORY, FRESH, SCALE, WEIGHTS };
+constexpr bool KEEPS_HISTORY = {{ holdings.scheme.keeps_history | lower }};
+constexpr int NOWHERE = {{ nowhere }};
+
+// The layers of halo that a stage uses up.
+__device__ constexpr int reach(int axis) {
+  return {% for axis in range(program.dimensions) %}axis == {{ axis }} ? {{ program.reach(axis) }} : {% endfor %}0;
 }
 
-// As engines.cuda.STATUS_DTYPE.
-struct Status {
-  rules::Cursor cursor;
-  long long current;  // which of the two copies holds the state
-  long long single;   // 1 if the host judges the attempt
-  double squares;     // the last attempt's sum of squared scaled errors
-};
-
-// The arguments of every kernel, in the order in which engines.cuda passes them.
+// The arguments of every sweep, in the order in which backends.cuda.sweeper passes them.
 #define PARAMETERS \
-  Status* status, double* cycles, double* advice, double* attempts, double* trials, \
-  double* partials, unsigned* arrived, real* states, real* slopes, real* work, \
-  double rtol, double atol, double size, long long halo, long long first, long long whole \
-{% for axis in range(stencil.dimensions) %}
+  const rules::Progress* progress, long long ahead, long long depth, long long width, \
+  long long last_row, const double* weights, const int* terms, const int* places, \
+  real* states, real* slopes, real* carries, real* histories, real* bank, real* results, \
+  double* partials, const double* exact, real rtol, real atol, \
+  long long halo, long long first, long long whole \
+{% for axis in range(program.dimensions) %}
   , long long extent{{ axis }} \
 {% endfor %}
-{% for constant in stencil.constants %}
-  , double {{ constant }} \
+{% for constant in program.constants %}
+  , real constant{{ loop.index0 }} \
 {% endfor %}
-{% for table in stencil.tables %}
-  , const real* __restrict__ {{ table }} \
+{% for table in program.tables %}
+  , const real* __restrict__ table{{ loop.index0 }} \
 {% endfor %}
 
 struct Grid {
@@ -45,11 +52,11 @@ struct Grid {
   // and the whole grid's extent.
   Index halo, first, whole;
   Index extent[AXES];  // stored cells along x, y, z
-{% for constant in stencil.constants %}
-  double {{ constant }};
+{% for constant in program.constants %}
+  real constant{{ loop.index0 }};
 {% endfor %}
-{% for table in stencil.tables %}
-  const real* {{ table }};
+{% for table in program.tables %}
+  const real* table{{ loop.index0 }};
 {% endfor %}
 
   __device__ Index stride(int axis) const {
@@ -66,37 +73,44 @@ struct Grid {
   __device__ Index whole_index(int axis, Index at) const {
     return axis == SLOWEST && halo > 0 ? (first + at) % whole : at;
   }
+  // Bit 2·axis is set if that cell is the whole grid's first, and the next bit if it is the last.
+  __device__ unsigned edges(int axis, Index at) const {
+    const Index i = whole_index(axis, at);
+    return ((i == 0) | (i == whole_extent(axis) - 1) << 1) << 2 * axis;
+  }
   // One of the state-sized arrays in a buffer.
-  __device__ real* copy(real* buffer, long long which) const {
-    return buffer + which * FIELDS * cells();
+  __device__ real* copy(real* buffer, int which) const {
+    return buffer + static_cast<long long>(which) * FIELDS * cells();
   }
 };
 
 #define GRID Grid { \
-  real(rtol), real(atol), Index(halo), Index(first), Index(whole), \
-  { {% for axis in range(stencil.dimensions) %}Index(extent{{ axis }}), {% endfor %}}, \
-  {{ (stencil.constants | list + stencil.tables | list) | join(", ") }} }
+  rtol, atol, Index(halo), Index(first), Index(whole), \
+  { {% for axis in range(program.dimensions) %}Index(extent{{ axis }}), {% endfor %}}, \
+  {% for constant in program.constants %}constant{{ loop.index0 }}, {% endfor %}\
+  {% for table in program.tables %}table{{ loop.index0 }}, {% endfor %}}
 
-struct Place {
-  Index at[AXES];      // among the stored cells
-  bool edge[AXES][2];  // whether the cell is the whole grid's first, or last, along the axis
+// Which stages of the attempt a launch takes, and what it works on.
+struct Sweep {
+  int current, total, index, depth;  // see `Progress`
+  real *states, *slopes, *carries, *histories, *bank;
+
+  __device__ int done() const { return index * depth; }
+  __device__ bool is_idle() const { return done() >= total; }
+  __device__ bool closes() const { return done() + depth >= total; }
+  __device__ int stages() const { return closes() ? total - done() : depth; }
 };
 
-struct Cell {
-  real y[FIELDS];      // at the start of the step
-  real input[FIELDS];  // of the coming stage; at the end, the new state
-  real carry[CARRIES][FIELDS];
+#define SWEEP Sweep { \
+  int(progress->current_), int(progress->stages_), int(progress->sweeps_ + ahead), int(depth), \
+  states, slopes, carries, histories, bank }
+
+// What a block works out once for all its cells, in shared memory.
+template <int DEPTH> struct Orders {
+  real weights[DEPTH][WEIGHTS];
+  real clocks[DEPTH][CLOCKS];
+  int taken[HELD], left[HELD];  // places in the bank, before and after the sweep
 };
-
-__device__ __forceinline__ void fetch(const Grid& g, const real* array, Index i, real* values) {
-#pragma unroll
-  for (int f = 0; f < FIELDS; ++f) values[f] = array[f * g.cells() + i];
-}
-
-__device__ __forceinline__ void store(const Grid& g, real* array, Index i, const real* values) {
-#pragma unroll
-  for (int f = 0; f < FIELDS; ++f) array[f * g.cells() + i] = values[f];
-}
 
 // What expressions may call, beyond CUDA's own mathematics. As in NumPy, a NaN spreads.
 template <class T> __device__ T select(T test, T a, T b) { return test > T(0) ? a : b; }
@@ -108,126 +122,144 @@ template <class T> __device__ T ipow(T base, int exponent) {
   return power;
 }
 
-// The parts that depend on time alone, worked out in double once for a block.
-__device__ inline void time_parts(const Grid& g, const rules::Cursor& c, int stage, real* timed) {
-{% if timed %}
-  double t = c.t_next;
-{% for fraction in fractions %}
-{% if fraction != 1 %}
-  if (stage == {{ loop.index0 }}) t = c.t + {{ fraction }} * c.h;
-{% endif %}
+// The caller synchronises the block afterwards. Weights and clocks are float64 until here.
+template <int DEPTH>
+__device__ __forceinline__ void take_orders(Orders<DEPTH>& orders, const Sweep& sweep, int width,
+                                            int last_row, const double* weights, const int* terms,
+                                            const int* places, const double* exact) {
+  for (int i = threadIdx.x; i < sweep.stages() * WEIGHTS; i += BLOCK) {
+    const int stage = sweep.done() + i / WEIGHTS;
+    const int key = rules::sweep_key(stage, sweep.total, 1, last_row);
+    double weight = 0;
+    for (int column = 0; column < width; ++column) {
+      const double given = weights[stage * width + column];
+      weight += terms[key * width + column] == i % WEIGHTS ? given : 0.0;
+    }
+    orders.weights[i / WEIGHTS][i % WEIGHTS] = real(weight);
+  }
+  for (int i = threadIdx.x; i < HELD; i += BLOCK) {
+    orders.taken[i] = places[sweep.index * HELD + i];
+    orders.left[i] = places[(sweep.index + 1) * HELD + i];
+  }
+{% if clocks %}
+  if (threadIdx.x < sweep.stages()) {
+    const double t = weights[(sweep.done() + threadIdx.x) * width + {{ time_column }}];
+{% for clock in clocks %}
+    orders.clocks[threadIdx.x][{{ loop.index0 }}] = real({{ clock }});
 {% endfor %}
-{% for part in timed %}
-  timed[{{ loop.index0 }}] = real({{ part }});
-{% endfor %}
+  }
 {% endif %}
 }
 
-// The right-hand side at one cell. `beside(field, axis, end)` gives the next stored cell's value.
-template <bool WALLS, class Beside>
-__device__ __forceinline__ void slope_at(const Grid& g, const Place& place, const real* timed,
-                                         const real* input, Beside beside, real* k) {
-{% for field in stencil.fields %}
-  const real {{ field }} = input[{{ loop.index0 }}];
-{% endfor %}
-{% for n in stencil.neighbours %}
-  real {{ n.symbol }} = beside({{ n.field }}, {{ n.axis }}, {{ n.end }});
-{% if n in ghosts %}
-  if (WALLS && place.edge[{{ n.axis }}][{{ n.end }}]) {{ n.symbol }} = {{ ghosts[n] }};
-{% endif %}
-{% endfor %}
-{% for name, code in rates %}
-  const real {{ name }} = {{ code }};
-{% endfor %}
-{% for field in stencil.fields %}
-  k[{{ loop.index0 }}] = rate{{ loop.index0 }};
-{% endfor %}
-}
+#define TAKE_ORDERS(orders, sweep) \
+  take_orders(orders, sweep, width, last_row, weights, terms, places, exact)
 
-// Takes a stage's slope into the cell's sums; see codegen.cuda_stages.
-template <int STAGE>
-__device__ __forceinline__ void absorb(Cell& cell, const real* k, real h) {
-#pragma unroll
-  for (int f = 0; f < FIELDS; ++f) {
-{% for stage in stages %}
-    if constexpr (STAGE == {{ loop.index0 }}) {
-{% if stage.increment is not none %}
-      cell.input[f] = cell.y[f] + h * ({{ weighted(stage.increment) }});
-{% endif %}
-{% for slot, terms in stage.carries.items() %}
-      const real sum{{ slot }} = {{ weighted(terms) }};
+// One pass at one cell. `beside(array, axis, end)` gives the value in the next stored cell.
+template <int PASS, bool WALLS, class Place, class Beside>
+__device__ __forceinline__ void compute(const Grid& g, const Place& place, const real* clocks,
+                                        Beside beside, real* value) {
+{% for pass in passes %}
+  if constexpr (PASS == {{ loop.index0 }}) {
+{% for array, axis, end in pass.neighbours %}
+    real next{{ loop.index0 }} = beside({{ array }}, {{ axis }}, {{ end }});
 {% endfor %}
-{% for slot in stage.carries %}
-      cell.carry[{{ slot }}][f] = sum{{ slot }};
+{% if pass.ghosts %}
+    if (const unsigned edges = WALLS ? place.edges() : 0) {
+{% for i, neighbour, ghost in pass.ghosts %}
+      if (edges & {{ 2 ** (2 * neighbour.axis + neighbour.end) }}) next{{ i }} = {{ ghost }};
 {% endfor %}
     }
+{% endif %}
+{% for line in pass.lines %}
+    {{ line }}
 {% endfor %}
   }
+{% endfor %}
 }
 
-__device__ __forceinline__ real squared_error(const Grid& g, const Cell& cell, real h) {
-  real squares = 0;
+// One field of one cell. `i` is its place in a copy of the state.
+struct Component {
+  real y, slope;    // at the start of the step
+  real held[HELD];  // the first is the coming stage's input
+
+  // Where that input lies before a sweep.
+  __device__ static const real* input(const Grid& g, const Sweep& sweep, const int* taken) {
+    return sweep.index == 0 ? g.copy(sweep.slopes, sweep.current) : g.copy(sweep.bank, taken[0]);
+  }
+
+  __device__ void load(const Grid& g, const Sweep& sweep, const int* taken, Index i) {
+    y = g.copy(sweep.states, sweep.current)[i];
+    slope = g.copy(sweep.slopes, sweep.current)[i];
+    held[0] = input(g, sweep, taken)[i];
 #pragma unroll
-  for (int f = 0; f < FIELDS; ++f) {
-    const real scale = g.atol + g.rtol * fmax(fabs(cell.y[f]), fabs(cell.input[f]));
-    // The last term turns an infinite result, which would pass any test, into NaN.
-    const real scaled = (h * cell.carry[0][f] + real(0) * cell.input[f]) / scale;
-    squares += scaled * scaled;
+    for (int h = 1; h < HELD; ++h)
+      held[h] = taken[h] == NOWHERE ? real(0) : g.copy(sweep.bank, taken[h])[i];
   }
-  return squares;
+
+  // Only what the sweep's own stages have made; older values lie in the bank already.
+  __device__ void store(const Grid& g, const Sweep& sweep, const int* left, int depth, Index i) {
+#pragma unroll
+    for (int h = 0; h < HELD; ++h)
+      if ((h < SUMS ? h : h - SUMS) < depth && left[h] != NOWHERE)
+        g.copy(sweep.bank, left[h])[i] = held[h];
+  }
+
+  // A stage's sum, but for its history.
+  __device__ real sum(const real* w, real fresh) const {
+    real total = w[SLOPE] * slope;
+#pragma unroll
+    for (int h = HELD - 1; h >= 0; --h) total += w[h] * held[h];
+    return total + w[FRESH] * fresh;
+  }
+
+  __device__ void advance(const real* w, real fresh) {
+    const real total = sum(w, fresh);
+#pragma unroll
+    for (int h = HELD - 1; h > 0; --h) held[h] = h == SUMS ? fresh : held[h - 1];
+    held[0] = total;
+  }
+
+  // Only a step's last stages use the history, so it takes no register.
+  __device__ static bool recalls(const real* w) { return KEEPS_HISTORY && w[HISTORY] != 0; }
+  __device__ static real recalled(const Grid& g, const Sweep& sweep, const real* w, Index i) {
+    return w[HISTORY] * g.copy(sweep.histories, sweep.current)[i];
+  }
+
+  // The last stage: writes the other copy of each lasting array, and adds to `measures`.
+  __device__ void close(const Grid& g, const Sweep& sweep, const real* w, real fresh, Index i,
+                        real* measures) const {
+    const int other = 1 - sweep.current;
+    const real error = sum(w, fresh) + (recalls(w) ? recalled(g, sweep, w, i) : real(0));
+    const real change = w[SCALE] * held[0];
+    const real owed = COMPENSATED ? change + g.copy(sweep.carries, sweep.current)[i] : change;
+    const real y_new = y + owed;
+    g.copy(sweep.states, other)[i] = y_new;
+    g.copy(sweep.slopes, other)[i] = fresh;
+    if (COMPENSATED) g.copy(sweep.carries, other)[i] = owed - (y_new - y);
+    if (KEEPS_HISTORY) g.copy(sweep.histories, other)[i] = change;
+
+    const real size = maximum(fabs(y), fabs(y_new)), unit = 1 / (g.atol + g.rtol * size);
+    real mine[MEASURES];
+    // 0 · size turns an infinite result, which would pass any test, into NaN.
+    mine[ERROR] = fabs(error + real(0) * size) * unit;
+    mine[SQUARES] = mine[ERROR] * mine[ERROR];
+    mine[CHANGE] = fabs(change) * unit;
+    mine[SPEED] = fabs(fresh) * unit;
+    mine[SIZE] = size * unit;
+#pragma unroll
+    for (int m = 0; m < MEASURES; ++m) measures[m] = combined(m, measures[m], mine[m]);
+  }
+};
+
+// Every thread hands in its measures of a field.
+__device__ __forceinline__ void hand_in(const real* measures, int field, double* partials,
+                                        double (&tally)[MEASURES][BLOCK]) {
+  const double value = over_block(measures, tally);
+  const long long row = field * MEASURES + threadIdx.x;
+  if (threadIdx.x < MEASURES) partials[row * gridDim.x + blockIdx.x] = value;
 }
 
-// The sum over the block, in a fixed order. Only thread 0 gets it.
-__device__ inline double block_sum(double mine) {
-  constexpr int LANES = 16;
-  __shared__ double values[BLOCK];
-  values[threadIdx.x] = mine;
-  __syncthreads();
-  if (threadIdx.x < LANES) {
-    for (int i = LANES; i < BLOCK; i += LANES) mine += values[threadIdx.x + i];
-    values[threadIdx.x] = mine;
-  }
-  __syncthreads();
-  if (threadIdx.x == 0)
-    for (int i = 1; i < LANES; ++i) mine += values[i];
-  return mine;
+// For a host that judges the attempt itself.
+extern "C" __global__ void __launch_bounds__(RULE_THREADS) measure(MEASURING) {
+  gather(partials, blocks, fields, measures);
 }
-
-// Ends an attempt. Whichever block arrives last adds up all blocks' errors and runs the rules.
-// By then every block has read the status, so it may change.
-__device__ inline void finish(double mine, Status* status, double* cycles, double* advice,
-                              double* attempts, double* trials, double* partials,
-                              unsigned* arrived, double size) {
-  __shared__ bool last;
-  mine = block_sum(mine);
-  if (threadIdx.x == 0) {
-    partials[blockIdx.x] = mine;
-    __threadfence();
-    last = atomicInc(arrived, gridDim.x - 1) == gridDim.x - 1;  // and wraps to 0
-    __threadfence();
-  }
-  __syncthreads();
-  if (!last) return;
-
-  // The rules work on a copy in shared memory, so that they wait for device memory only once.
-  constexpr int WORDS = sizeof(Status) / 8;
-  static_assert(WORDS <= BLOCK, "a thread copies one word");
-  __shared__ union { Status now; long long words[WORDS]; } copy;
-  long long* words = reinterpret_cast<long long*>(status);
-  if (threadIdx.x < WORDS) copy.words[threadIdx.x] = words[threadIdx.x];
-
-  mine = 0;
-  for (unsigned i = threadIdx.x; i < gridDim.x; i += BLOCK) mine += __ldcg(partials + i);
-  mine = block_sum(mine);
-  if (threadIdx.x == 0) {
-    Status& now = copy.now;
-    now.squares = mine;
-    const double error = sqrt(mine / size);
-    if (!now.single && rules::conclude(now.cursor, error, cycles, advice, attempts, trials))
-      now.current ^= 1;
-  }
-  __syncthreads();
-  if (threadIdx.x < WORDS) words[threadIdx.x] = copy.words[threadIdx.x];
-}
-
-extern "C" __global__ void begin_plan(PARAMETERS) { rules::begin(status->cursor, cycles, advice); }

@@ -1,86 +1,111 @@
 {% include "cuda_common.cu" %}
 
-// One kernel per stage, one thread per stored cell. Every axis wraps around: walls override
-// that with their ghosts, and on a slab it spoils one more layer of the halo in each stage.
+// A launch for each pass of a stage. A block takes a run of cells, and reads their neighbours
+// through the cache. Every axis wraps around; walls override that with their ghosts.
 
-__device__ __forceinline__ Place locate(const Grid& g, Index i) {
-  Place place;
+// Among a stage's values.
+__device__ constexpr int first_result(int pass) {
+  return FIELDS{% for pass in program.passes %} + (pass > {{ loop.index0 }}) * {{ pass.results | length }}{% endfor %};
+}
+
+struct Place {
+  Index index[AXES];
+  unsigned bits = 0;
+
+  __device__ Place(const Grid& g, Index i) {
 #pragma unroll
-  for (int a = 0; a < AXES; ++a) {
-    place.at[a] = a == SLOWEST ? i : i % g.extent[a];
-    i /= g.extent[a];
-    const Index whole = g.whole_index(a, place.at[a]);
-    place.edge[a][0] = whole == 0;
-    place.edge[a][1] = whole == g.whole_extent(a) - 1;
+    for (int a = 0; a < AXES; ++a) {
+      index[a] = a == SLOWEST ? i : i % g.extent[a];
+      i /= g.extent[a];
+      bits |= g.edges(a, index[a]);
+    }
   }
-  return place;
-}
+  __device__ Index at(int axis) const { return index[axis]; }
+  __device__ unsigned edges() const { return bits; }
+};
 
-// Stage inputs alternate between the new state's array and the last of `work`, so as to end
-// in the former.
-__device__ __forceinline__ real* input_of(const Grid& g, int stage, long long current,
-                                          real* states, real* work) {
-  if (stage == 0) return g.copy(states, current);
-  return (STAGES - FSAL - stage) % 2 == 0 ? g.copy(states, 1 - current) : g.copy(work, CARRIES);
-}
+// Calls `use(i, value)` for each of the thread's cells, once the pass has run there.
+template <int PASS, class Use>
+__device__ __forceinline__ void for_cells(const Grid& g, const Sweep& sweep,
+                                          const Orders<1>& orders, const real* results, Use use) {
+  const real* y = g.copy(sweep.states, sweep.current);
+  const real* input = Component::input(g, sweep, orders.taken);
+  const real scale = orders.weights[0][SCALE];
+  auto value_at = [&](int array, Index i) {
+    if (array >= FIELDS) return results[(array - FIELDS) * g.cells() + i];
+    return y[array * g.cells() + i] + scale * input[array * g.cells() + i];
+  };
 
-{% for stage in stages %}
-extern "C" __global__ void __launch_bounds__(BLOCK) stage_{{ loop.index0 }}(PARAMETERS) {
-  constexpr int STAGE = {{ loop.index0 }};
-  if (status->cursor.outcome != rules::RUNNING) return;
-  const Grid g = GRID;
-  const long long current = status->current;
-  const real h = real(status->cursor.h);
-  const Index i = Index(blockIdx.x) * BLOCK + Index(threadIdx.x);
-{% set evaluates = not (loop.first and tableau.fsal) %}
-{% if evaluates and timed %}
-  __shared__ real timed[TIMED];
-  if (threadIdx.x == 0) time_parts(g, status->cursor, STAGE, timed);
-  __syncthreads();
-{% elif evaluates %}
-  const real* timed = nullptr;
-{% endif %}
-{% if loop.last %}
-  real squares = 0;
-{% endif %}
-  if (i < g.cells()) {
-    Cell cell;
-    real k[FIELDS];
-    fetch(g, g.copy(states, current), i, cell.y);
-{% for slot in stage.reads %}
-    fetch(g, g.copy(work, {{ slot }}), i, cell.carry[{{ slot }}]);
-{% endfor %}
-{% if evaluates %}
-    const Place place = locate(g, i);
-    const real* input = input_of(g, STAGE, current, states, work);
-    fetch(g, input, i, cell.input);
-    auto beside = [&](int field, int axis, int end) {
-      const Index last = g.extent[axis] - 1, at = place.at[axis];
+  // A slab also needs the rows of its halo that later passes read.
+  const Index margin = g.halo > 0 && reach(SLOWEST) > 0 ? PASSES - 1 - PASS : 0;
+  const Index start = (g.own_start(SLOWEST) - margin) * g.stride(SLOWEST);
+  const Index stop = (g.own_stop(SLOWEST) + margin) * g.stride(SLOWEST);
+  const Index share = ((stop - start - 1) / (Index(gridDim.x) * BLOCK) + 1) * BLOCK;
+  const Index from = start + Index(blockIdx.x) * share, to = minimum(from + share, stop);
+#pragma unroll 1
+  for (Index i = from + Index(threadIdx.x); i < to; i += BLOCK) {
+    const Place place(g, i);
+    auto beside = [&](int array, int axis, int end) {
+      const Index last = g.extent[axis] - 1, at = place.at(axis);
       const Index shift = end == 0 ? (at == 0 ? last : -1) : (at == last ? -last : 1);
-      return input[field * g.cells() + i + shift * g.stride(axis)];
+      return value_at(array, i + shift * g.stride(axis));
     };
-    slope_at<true>(g, place, timed, cell.input, beside, k);
-{% else %}
-    fetch(g, g.copy(slopes, current), i, k);
-{% endif %}
-    absorb<STAGE>(cell, k, h);
-{% if stage.increment is none %}
-    store(g, g.copy(slopes, 1 - current), i, k);
-{% else %}
-    store(g, input_of(g, STAGE + 1, current, states, work), i, cell.input);
-{% endif %}
-{% if loop.last %}
-    if (place.at[SLOWEST] >= g.own_start(SLOWEST) && place.at[SLOWEST] < g.own_stop(SLOWEST))
-      squares = squared_error(g, cell, h);
-{% else %}
-{% for slot in stage.carries %}
-    store(g, g.copy(work, {{ slot }}), i, cell.carry[{{ slot }}]);
-{% endfor %}
-{% endif %}
+    real value[VALUES];
+#pragma unroll
+    for (int array = 0; array < RATES; ++array)  // the compiler drops what the pass does not use
+      if (array < first_result(PASS)) value[array] = value_at(array, i);
+    compute<PASS, true>(g, place, orders.clocks[0], beside, value);
+    use(i, value);
   }
-{% if loop.last %}
-  finish(squares, status, cycles, advice, attempts, trials, partials, arrived, size);
-{% endif %}
+}
+
+template <int PASS>
+__device__ __forceinline__ void run_pass(const Grid& g, const Sweep& sweep, const Orders<1>& orders,
+                                         real* results, double* partials) {
+  const real* w = orders.weights[0];
+  if constexpr (PASS < PASSES - 1) {
+    for_cells<PASS>(g, sweep, orders, results, [&](Index i, const real* value) {
+#pragma unroll
+      for (int array = first_result(PASS); array < first_result(PASS + 1); ++array)
+        results[(array - FIELDS) * g.cells() + i] = value[array];
+    });
+  } else if (!sweep.closes()) {
+    for_cells<PASS>(g, sweep, orders, results, [&](Index cell, const real* value) {
+#pragma unroll
+      for (int f = 0; f < FIELDS; ++f) {
+        const Index i = f * g.cells() + cell;
+        Component c;
+        c.load(g, sweep, orders.taken, i);
+        c.advance(w, value[RATES + f]);
+        if (c.recalls(w)) c.held[0] += c.recalled(g, sweep, w, i);
+        c.store(g, sweep, orders.left, 1, i);
+      }
+    });
+  } else {
+    real measures[FIELDS][MEASURES] = {};
+    for_cells<PASS>(g, sweep, orders, results, [&](Index cell, const real* value) {
+#pragma unroll
+      for (int f = 0; f < FIELDS; ++f) {
+        const Index i = f * g.cells() + cell;
+        Component c;
+        c.load(g, sweep, orders.taken, i);
+        c.close(g, sweep, w, value[RATES + f], i, measures[f]);
+      }
+    });
+    __shared__ double tally[MEASURES][BLOCK];
+#pragma unroll
+    for (int f = 0; f < FIELDS; ++f) hand_in(measures[f], f, partials, tally);
+  }
+}
+
+{% for pass in passes %}
+extern "C" __global__ void __launch_bounds__(BLOCK) pass_{{ loop.index0 }}(PARAMETERS) {
+  __shared__ Orders<1> orders;
+  const Sweep sweep = SWEEP;
+  if (sweep.is_idle()) return;
+  TAKE_ORDERS(orders, sweep);
+  __syncthreads();
+  run_pass<{{ loop.index0 }}>(GRID, sweep, orders, results, partials);
 }
 
 {% endfor %}

@@ -1,14 +1,21 @@
 """Problems for the CUDA tests, and short runs of them on any engine."""
 
 import numpy as np
+from sympy import Symbol, sin, symbols
 
 from gpu_optml.backends.array.engine import ArrayEngine
-from gpu_optml.control.fixed_rules import FixedRule, pi_rule
+from gpu_optml.control.fixed_rules import pi_rule
 from gpu_optml.core.arrays import to_host
-from gpu_optml.core.engine import Task
 from gpu_optml.core.loop import integrate
-from gpu_optml.discrete.grid import Discretisation
+from gpu_optml.core.plan import Plan
+from gpu_optml.core.system import Goal
+from gpu_optml.discrete.bounds import RadiusBound
+from gpu_optml.discrete.grid import Grid
 from gpu_optml.discrete.initial import initial_state
+from gpu_optml.discrete.lowering import SPACINGS
+from gpu_optml.discrete.on_arrays import ArrayProgram
+from gpu_optml.discrete.program import HIGH, LOW, Neighbour, Pass, Program, Table
+from gpu_optml.equations.description import COORDINATES, TIME, field_symbol
 from gpu_optml.equations.file import Problem
 
 
@@ -46,22 +53,75 @@ def tangle(*cells):
     return Problem({"t_end": 0.05, "rtol": 1e-4, "atol": 1e-4, **table})
 
 
-def prepare(problem, dtype=np.float64, slab=None):
-    """The arguments of a fused engine."""
+def two_passes(*cells):
+    """A problem, and Cahn-Hilliard's program for it. x wraps if there are other axes to have
+    walls. Both passes look at the field's neighbours."""
+    u, (mu, rate, mobility, clock) = field_symbol(0), symbols("mu rate mobility clock")
+    weights = [Symbol(f"weight{axis}") for axis in range(len(cells))]
+
+    def beside(array, ghost):
+        return tuple(
+            Neighbour(array, axis, end, None if axis == 0 and len(cells) > 1 else ghost)
+            for axis in range(len(cells))
+            for end in (LOW, HIGH)
+        )
+
+    def laplace(neighbours):
+        return sum(weights[n.axis] * (n.symbol - n.array) for n in neighbours)
+
+    of_u, of_mu = beside(u, u + clock / 9), beside(mu, mu + u / 9)
+    passes = (
+        Pass({mu: u**3 - u - laplace(of_u) / 100}, of_u),
+        Pass({rate: mobility * laplace(of_mu) + laplace(of_u) / 50 + clock * mu}, of_mu + of_u),
+    )
+    program = Program(
+        len(cells),
+        (u,),
+        passes,
+        constants={weight: SPACINGS[axis] ** -2 for axis, weight in enumerate(weights)},
+        tables={mobility: Table((2 + sin(COORDINATES[0])) / 50, (0,))},
+        clocks={clock: sin(9 * TIME)},
+    )
+    field = {"diffusion": 0, "reaction": "0", "initial": {"mean": 0.2, "noise": 0.1, "seed": 1}}
+    table = {"grid": grid_table(cells), "fields": {"u": field}}
+    return Problem({"t_end": 0.05, "rtol": 1e-3, "atol": 1e-3, **table}), program
+
+
+def prepare(case, dtype=np.float64, slab=None):
+    """The arguments of a fused engine, for a problem, or for a problem and a program."""
+    problem, program = case if isinstance(case, tuple) else (case, None)
     description = problem.description
-    grid = Discretisation(description, slab)
-    task = Task(0.0, description.t_end, description.rtol, description.atol)
-    return grid, initial_state(problem, grid).astype(dtype), task
+    grid = Grid(description, slab, program)
+    goal = Goal(0.0, description.t_end, description.rtol, description.atol)
+    return grid, initial_state(problem, grid).astype(dtype), goal
 
 
-def array_engine(grid, y0, task):
-    return ArrayEngine(grid.array_rhs(y0), y0, task, grid.array_radius(y0))
+def array_engine(grid, y0, goal):
+    code = ArrayProgram(grid, y0)
+    return ArrayEngine(code.rhs(), y0, goal, RadiusBound(code), fields=len(y0))
 
 
-def run(engine, tableau, stops=()):
+class PiPlans:
+    """The PI rule with one method. A stabilised one assumes `stiffer` times the true radius, so
+    that a short run takes many stages."""
+
+    def __init__(self, method, stiffer):
+        self._method, self._stiffer = method, stiffer
+
+    def plan(self, cursor, sensors):
+        method = self._method
+        cursor.proposal = cursor.proposal or sensors.first_step(method.error_order)
+        radius = self._stiffer * sensors.spectral_radius().value if method.stabilised else 0.0
+        return Plan(method, pi_rule(method), 64, radius=radius)
+
+    def learn(self, cursor, log):
+        pass
+
+
+def run(engine, method, stops=(), stiffer=1.0):
     """A whole run under the PI rule. Returns the final state and the log of attempts."""
-    controller = FixedRule(tableau, pi_rule(tableau))
-    logs = [to_host(log.attempts).copy() for _, log in integrate(engine, controller, stops)]
+    plans = integrate(engine, PiPlans(method, stiffer), stops)
+    logs = [to_host(log.attempts).copy() for _, log in plans]
     engine.close()
     return to_host(engine.state), np.concatenate(logs)
 

@@ -21,7 +21,7 @@ With EMULATOR_NO_CARD=1 in the environment, CuPy imports but finds no card.
 
 Kernels are built once, in about a second each, and kept in build/emulator. An attempt on a small
 grid takes about a millisecond. Warps, the GPU's memory ordering and the overlap of streams are
-not modelled, and torch sees the emulated memory as "cpu".
+not modelled. torch takes the card for "cuda" (see `tensors`), unless `torch_has_cuda` is false.
 """
 
 from .stand_in import emulated_cupy

@@ -1,6 +1,7 @@
 """Device arrays: NumPy's underneath, but as strict as CuPy's about the host."""
 
 import functools
+from types import SimpleNamespace
 
 import numpy as np
 
@@ -10,6 +11,7 @@ from .card import card
 def to_numpy(value):
     """An argument of a device function, as NumPy takes it."""
     if isinstance(value, ndarray):
+        card.require_current(value.card_id)
         return value.memory
     if isinstance(value, np.ndarray):
         raise TypeError("Unsupported type <class 'numpy.ndarray'>")
@@ -40,14 +42,18 @@ def on_device(function):
 class ndarray:
     __array_ufunc__ = None  # so that a NumPy scalar leaves arithmetic to this class
 
-    def __init__(self, memory):
-        self.memory = memory
+    def __init__(self, memory, card_id=None):
+        self.memory, self.card_id = memory, card.current if card_id is None else card_id
+
+    @property
+    def data(self):
+        return SimpleNamespace(ptr=self.memory.ctypes.data)
 
     @property
     def device(self):
         from .driver import Device
 
-        return Device()
+        return Device(self.card_id)
 
     def get(self, stream=None, order="C", out=None, blocking=True):
         card.read(self.size)
@@ -94,6 +100,16 @@ def _computing(name):
     return on_device(lambda memory, *args, **kwargs: getattr(memory, name)(*args, **kwargs))
 
 
+def _viewing(view):
+    """A view takes no kernel, so its array may lie on any card."""
+
+    def method(self, *args, **kwargs):
+        with self.device:
+            return view(self, *args, **kwargs)
+
+    return method
+
+
 _BINARY = "add sub mul truediv floordiv mod pow matmul and or xor"
 _SPECIAL = "getitem setitem neg pos abs invert lt le gt ge eq ne"
 _METHODS = "all any astype conj copy dot fill max mean min ravel reshape sum transpose view"
@@ -105,13 +121,18 @@ for _name in _METHODS.split():
 for _name in ("__bool__", "__float__", "__int__", "__complex__", "item", "tolist"):
     setattr(ndarray, _name, _reading(_name))
 for _name in _PROPERTIES.split():
-    setattr(ndarray, _name, property(lambda self, n=_name: from_numpy(getattr(self.memory, n))))
+    _get = _viewing(lambda self, n=_name: from_numpy(getattr(self.memory, n)))
+    setattr(ndarray, _name, property(_get))
+for _name in ("__getitem__", "reshape", "transpose", "view"):
+    setattr(ndarray, _name, _viewing(getattr(ndarray, _name)))
 
 
 def array(obj, dtype=None, copy=True, order="K"):
     if isinstance(obj, ndarray):
+        copy = copy or obj.card_id != card.current
         return ndarray(np.array(obj.memory, dtype, copy=copy or None, order=order))
     card.transfer()
+    card.uploads += 1
     return ndarray(np.array(obj, dtype, order=order))
 
 
@@ -131,4 +152,9 @@ def empty(shape, dtype=float, order="C"):
 
 
 def from_dlpack(array, *, device=None, copy=None):
-    return ndarray(np.from_dlpack(array))
+    if isinstance(array, ndarray):
+        return array[...]
+    place = getattr(array, "device", None)
+    if getattr(place, "type", "cpu") != "cuda":
+        raise TypeError("CPU arrays cannot be directly imported to CuPy")
+    return ndarray(np.from_dlpack(array), place.index)

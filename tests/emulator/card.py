@@ -14,9 +14,12 @@ class Card:
     sanitize: bool = bool(os.environ.get("EMULATOR_SANITIZE"))
     present: bool = not os.environ.get("EMULATOR_NO_CARD")
     memory: int = 80 * 2**30
+    count: int = 1  # of cards; they share the switches and counters
+    current: int = 0
 
     host_reads: int = 0
     values_read: int = 0
+    uploads: int = 0  # into new arrays
     launches: int = 0  # of kernels, whether or not from a graph
     graph_launches: int = 0
     capturing: bool = False
@@ -24,6 +27,14 @@ class Card:
     def transfer(self):
         if self.capturing:
             raise CUDARuntimeError("the host may not wait for the device during capture")
+
+    def require_current(self, card_id):
+        """As on cards with no peer access."""
+        if card_id != self.current:
+            raise ValueError(
+                f"The device where the array resides ({card_id}) is different from the current "
+                f"device ({self.current})"
+            )
 
     def read(self, values):
         self.transfer()

@@ -7,20 +7,12 @@
 #define __global__
 #define __device__
 #define __forceinline__ inline
-#define __noinline__ inline
 #define __launch_bounds__(...)
 #define __shared__ static
 
 static struct { unsigned x; } threadIdx, blockIdx, gridDim;
 
-inline void __threadfence() {}
-inline double __ldcg(const double* address) { return *address; }
 inline double __longlong_as_double(long long bits) { return __builtin_bit_cast(double, bits); }
-inline unsigned atomicInc(unsigned* address, unsigned limit) {
-  const unsigned old = *address;
-  *address = old >= limit ? 0 : old + 1;
-  return old;
-}
 
 namespace emulator {
 
@@ -94,7 +86,7 @@ template <class T> constexpr char letter = '?';
 template <> constexpr char letter<double> = 'd';
 template <> constexpr char letter<float> = 'f';
 template <> constexpr char letter<long long> = 'l';
-template <> constexpr char letter<unsigned> = 'I';
+template <> constexpr char letter<int> = 'i';
 template <class T> constexpr char letter<const T> = letter<T>;
 template <class T> constexpr char letter<T*> = letter<T>;
 template <class T> constexpr char star = ' ';

@@ -63,6 +63,8 @@ class RawKernel:
                 raise TypeError(f"argument {i} does not fit a parameter of type {letter}{star}")
             if not argument.flags.c_contiguous:
                 raise TypeError(f"argument {i} is not contiguous")
+            if star == "*":
+                card.require_current(argument.card_id)
         Stream.current[-1].submit(_Launch(self._launch, blocks, threads, args))
 
 
@@ -141,16 +143,21 @@ class Device:
     id = 0
 
     def __init__(self, device=None):
+        self.id, self._before = card.current if device is None else int(device), []
         getDeviceCount()
 
+    def __int__(self):
+        return self.id
+
     def __enter__(self):
-        return self
+        self._before.append(card.current)
+        return self.use()
 
     def __exit__(self, *exception):
-        pass
+        card.current = self._before.pop()
 
     def __eq__(self, other):
-        return isinstance(other, Device)
+        return isinstance(other, Device) and other.id == self.id
 
     def __hash__(self):
         return self.id
@@ -160,6 +167,9 @@ class Device:
         return memGetInfo()
 
     def use(self):
+        if self.id >= card.count:
+            raise CUDARuntimeError("cudaErrorInvalidDevice: invalid device ordinal")
+        card.current = self.id
         return self
 
     def synchronize(self):
@@ -169,7 +179,7 @@ class Device:
 def getDeviceCount():
     if not card.present:
         raise CUDARuntimeError("cudaErrorNoDevice: no CUDA-capable device is detected")
-    return 1
+    return card.count
 
 
 def getDeviceProperties(device):

@@ -3,15 +3,12 @@
 import functools
 import re
 import sys
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from importlib.machinery import ModuleSpec
 from types import ModuleType
-from unittest import mock
 
 import numpy as np
 from array_api_compat.common import _helpers
-
-from gpu_optml.core.engine import Engine
 
 from . import arrays, driver
 from .card import Card, CUDARuntimeError, card
@@ -106,15 +103,16 @@ def _take_cupy_modules():
 
 
 @contextmanager
-def emulated_cupy():
+def emulated_cupy(torch_has_cuda=True):
     """Inside, `import cupy` gives the stand-in. Yields the card, with its counters at zero."""
+    tensors = nullcontext
+    if torch_has_cuda:
+        from .tensors import torch_on_the_card as tensors
     vars(card).update(vars(Card()))
     before = _take_cupy_modules()
     sys.modules.update(_modules())
-    # The emulated card's memory is the host's, so that is where torch finds it.
-    on_host = property(lambda engine: "cpu", lambda engine, name: None)
     try:
-        with mock.patch.object(Engine, "torch_device", on_host):
+        with tensors():
             yield card
     finally:
         _take_cupy_modules()

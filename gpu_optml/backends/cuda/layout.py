@@ -1,78 +1,71 @@
-"""How an attempt is spread over a GPU's threads, what that costs, and which way costs least."""
+"""The ways to spread an attempt over a GPU's threads, and which of them fit a problem."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from math import prod
 from typing import ClassVar
 
-import sympy
+from sympy import Symbol
 
-from ...core.errors import InputError
-from ...discrete.grid import Discretisation
-from ...discrete.program import Stencil
-from ...equations.description import TIME
-from ...methods.tableau import Tableau
-from .stages import carry_count, schedule
+from ...discrete.grid import Grid
+from ...discrete.program import Pass, Program
+from .holdings import Holdings
 
-# A rough H100, only good for ranking layouts; `bench/gpu.py` shows whether it ranks them rightly.
-_LAUNCH_SECONDS = 2.5e-6
-_BYTES_PER_SECOND = 3e12
-_OPERATIONS_PER_SECOND = 7e12  # half the peak in float64
-_MULTIPROCESSORS = 132
-_OPERATIONS_PER_CALL = 30
-
+#: Stages in a sweep. Deeper ones would save little more, and their weights lie in shared memory.
+DEEPEST = 32
+_DEPTHS = (1, 2, 3, 4, 5, 6, 8, 10, 12, 16, 24, DEEPEST)
 # Of a thread's 128 registers, 80 are for its cells.
-_REGISTER_BYTES_PER_THREAD = 80 * 4
-# Of a block's 48 KiB of shared memory, up to 32 are for stage inputs, and 8 for time's parts.
-_INPUT_BYTES_PER_THREAD = 64
-_TIMED_BYTES = 8 * 1024
-# Threads along x, y, z, by dimension. The smaller block runs two to a multiprocessor, so that
-# one computes while the other loads.
+_REGISTER_BYTES = 80 * 4
+_LONGEST_STRIP = 8
+# Of a block's 48 KiB of shared memory, 32 are for the arrays whose neighbours a pass reads, and
+# 8 for the stages' weights and clocks.
+_PLANE_BYTES, _ORDER_BYTES = 32 << 10, 8 << 10
+_OTHER_WEIGHTS = 4  # than those on what a cell holds
+# Threads along x, y, z, by dimensions.
 _BLOCKS: dict[int, list[tuple[int, ...]]] = {
     1: [(256,)],
-    2: [(64, 4), (32, 16), (64, 8)],
+    2: [(64, 8), (32, 16), (32, 8)],
     3: [(16, 16, 2)],
 }
-
-
-@dataclass(frozen=True)
-class Cost:
-    """Of one attempt."""
-
-    launches: int
-    blocks: int
-    #: Read from and written to device memory, as if only a stencil's neighbours were cached.
-    bytes: int
-    #: Cells computed in each stage, those of overlapping halos included.
-    cells: int
+# Enough to fill any card many times over. More would only lengthen the sum of their errors.
+_MOST_STAGED_BLOCKS = 4096
 
 
 @dataclass(frozen=True)
 class Staged:
-    """One kernel per stage, one thread per cell."""
+    """A launch for each pass of each stage. It fits any problem."""
 
     name: ClassVar[str] = "staged"
     block: ClassVar[int] = 256
+    depth: ClassVar[int] = 1
 
-    def cost(self, grid: Discretisation, tableau: Tableau, itemsize: int) -> Cost:
-        *stages, last = schedule(tableau)
-        # Each stage reads its input and y, and writes the next input (the last, if FSAL, a
-        # slope). The first stage's input is y, but an FSAL pair reads its slope there.
-        copies = 3 * tableau.stages - (not tableau.fsal) + len(last.reads)
-        copies += sum(len(stage.reads) + len(stage.carries) for stage in stages)
-        cells = prod(grid.shape[1:])
-        traffic = copies * prod(grid.shape) * itemsize
-        return Cost(tableau.stages, -(-cells // self.block), traffic, cells)
+    def __str__(self) -> str:
+        return self.name
+
+    def kernels(self, program: Program) -> list[str]:
+        """Those of one sweep, in order."""
+        return [f"pass_{i}" for i in range(len(program.passes))]
+
+    def blocks(self, grid: Grid) -> int:
+        return min(-(-self.cells(grid) // self.block), _MOST_STAGED_BLOCKS)
+
+    def cells(self, grid: Grid) -> int:
+        """That a stage computes."""
+        return prod(own_extents(grid))
 
 
 @dataclass(frozen=True)
 class Tiled:
-    """One kernel per attempt. A block takes a tile through all stages, with a halo that loses
-    a layer in each. A thread holds a `strip` of cells along the slowest axis in registers."""
+    """A launch for `depth` stages. A block takes a tile through them, with a halo that loses a
+    layer in each pass. A thread holds a `strip` of cells along the slowest axis in registers."""
 
     name: ClassVar[str] = "tiled"
     threads: tuple[int, ...]  # x first
     strip: int
-    halo: int
+    depth: int
+
+    def __str__(self) -> str:
+        return f"{self.name} {'×'.join(map(str, self.region))}, {self.depth} deep"
 
     @property
     def block(self) -> int:
@@ -80,68 +73,57 @@ class Tiled:
 
     @property
     def region(self) -> tuple[int, ...]:
+        """The tile with its halo."""
         return (*self.threads[:-1], self.threads[-1] * self.strip)
 
-    @property
-    def tile(self) -> tuple[int, ...]:
-        return tuple(extent - 2 * self.halo for extent in self.region)
+    def tile(self, program: Program) -> list[int]:
+        return [n - 2 * self.depth * program.reach(axis) for axis, n in enumerate(self.region)]
 
-    @property
-    def efficiency(self) -> float:
-        return prod(self.tile) / prod(self.region)
+    def kernels(self, program: Program) -> list[str]:
+        return ["sweep"]
 
-    def cost(self, grid: Discretisation, tableau: Tableau, itemsize: int) -> Cost:
-        own = [*map(len, grid.indices[:-1]), grid.slab.stop - grid.slab.start]
-        blocks = prod(-(-cells // extent) for cells, extent in zip(own, self.tile, strict=True))
-        cells = blocks * prod(self.region)
-        values = (cells + prod(own)) * grid.shape[0] * (1 + tableau.fsal)
-        return Cost(1, blocks, values * itemsize, cells)
+    def blocks(self, grid: Grid) -> int:
+        pairs = zip(own_extents(grid), self.tile(grid.program), strict=True)
+        return prod(-(-cells // tile) for cells, tile in pairs)
+
+    def cells(self, grid: Grid) -> int:
+        return self.blocks(grid) * prod(self.region)
 
 
 Layout = Staged | Tiled
 
 
-def tilings(stencil: Stencil, tableau: Tableau, itemsize: int) -> list[Tiled]:
-    """The tiles that fit in registers and shared memory, and leave room inside their halo."""
-    cell = len(stencil.fields) * itemsize
-    longest = min(_REGISTER_BYTES_PER_THREAD // (carry_count(tableau) + 2), _INPUT_BYTES_PER_THREAD)
-    ghosts = [n.ghost for n in stencil.neighbours if n.ghost is not None]
-    timed = sum(expr.count(TIME) for expr in (*stencil.rates, *ghosts))
-    if timed * tableau.stages * itemsize > _TIMED_BYTES:
-        return []
-    # Strips along x would scatter a warp's loads.
-    strip = min(longest // cell, 8 if stencil.dimensions > 1 else 1)
-    halo = tableau.cost if stencil.neighbours else 0
-    layouts = (Tiled(threads, strip, halo) for threads in _BLOCKS[stencil.dimensions])
-    return [layout for layout in layouts if min(layout.tile) > 0]
+def own_extents(grid: Grid) -> list[int]:
+    """Along x, y, z, without a slab's halo."""
+    return [*map(len, grid.indices[:-1]), grid.slab.stop - grid.slab.start]
 
 
-def choose_layout(
-    grid: Discretisation, tableau: Tableau, itemsize: int, variant: str = "auto"
-) -> Layout:
-    """The best layout of a variant: "staged", "tiled", or "auto" for the cheaper of the two."""
-    fitting = tilings(grid.stencil, tableau, itemsize)
-    # The first that keeps half of its work, or else the one that keeps most.
-    tiled = sorted(fitting, key=lambda layout: -min(layout.efficiency, 0.5))[:1]
-    layouts: list[Layout] = [Staged(), *tiled]
-    allowed = [layout for layout in layouts if variant in ("auto", layout.name)]
-    if not allowed:
-        raise InputError(f"this problem has no {variant!r} kernel for {tableau.name}; use 'auto'")
-    return min(allowed, key=lambda layout: estimated_seconds(layout, grid, tableau, itemsize))
+def shared_arrays(each: Pass) -> list[Symbol]:
+    """Those whose neighbours a pass reads."""
+    return list(dict.fromkeys(n.array for n in each.neighbours))
 
 
-def estimated_seconds(
-    layout: Layout, grid: Discretisation, tableau: Tableau, itemsize: int
-) -> float:
-    """Of one attempt: its launches, plus its traffic or its arithmetic, whichever is slower."""
-    cost = layout.cost(grid, tableau, itemsize)
-    operations = sum(map(_operations, grid.stencil.rates)) + tableau.stages * grid.shape[0]
-    busy = min(1.0, cost.blocks / _MULTIPROCESSORS)
-    arithmetic = cost.cells * tableau.cost * operations / (busy * _OPERATIONS_PER_SECOND)
-    return cost.launches * _LAUNCH_SECONDS + max(arithmetic, cost.bytes / _BYTES_PER_SECOND)
+def intermediates(program: Program) -> list[Symbol]:
+    """The results of all passes but the last."""
+    return [symbol for each in program.passes[:-1] for symbol in each.results]
 
 
-def _operations(expr: sympy.Expr) -> int:
-    """Counting a product and a sum as one, since the card fuses them."""
-    calls = len(expr.atoms(sympy.Function))
-    return int(sympy.count_ops(expr)) * 3 // 4 + _OPERATIONS_PER_CALL * calls
+def tilings(program: Program, holdings: Holdings, itemsize: int, deepest: int) -> Iterator[Tiled]:
+    """Those that fit in registers and shared memory, and leave room inside their halo."""
+    held = len(holdings.held)
+    if DEEPEST * (held + _OTHER_WEIGHTS + len(program.clocks)) * itemsize > _ORDER_BYTES:
+        return
+    # Each field also has its state, the slope there, and the stage's own slope.
+    values = len(program.fields) * (held + 3) + len(intermediates(program))
+    planes = max(1, *(len(shared_arrays(each)) for each in program.passes))
+    depths = sorted({min(depth, deepest, holdings.scheme.counts[-1]) for depth in _DEPTHS})
+    for threads in _BLOCKS[program.dimensions]:
+        longest = min(
+            _REGISTER_BYTES // (values * itemsize),
+            _PLANE_BYTES // (planes * prod(threads) * itemsize),
+            _LONGEST_STRIP if len(threads) > 1 else 1,  # strips along x would scatter the loads
+        )
+        # A shorter strip spreads a small grid over more of the card.
+        for strip in sorted({longest, longest // 2} - {0}, reverse=True):
+            layouts = (Tiled(threads, strip, depth) for depth in depths)
+            yield from (layout for layout in layouts if min(layout.tile(program)) > 0)
