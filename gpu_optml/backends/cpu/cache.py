@@ -39,14 +39,15 @@ def compiled(what: object, build: Callable[[], Any]) -> Callable[[str], int]:
 
 
 @cache
-def _processor() -> tuple[str, str]:
+def processor() -> tuple[str, str]:
+    """Its name and its features."""
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
     return llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten()
 
 
 def _target() -> Any:
-    cpu, features = _processor()
+    cpu, features = processor()
     target = llvm.Target.from_triple(llvm.get_process_triple())
     return target.create_target_machine(cpu, features, opt=2, jit=True)
 
@@ -66,7 +67,7 @@ def _machine_code(source: Any) -> bytes:
 @cache
 def _toolchain() -> bytes:
     """All else that the code depends on. Rules and printers lie all over the package."""
-    digest = hashlib.sha256(repr((llvmlite.__version__, _processor())).encode())
+    digest = hashlib.sha256(repr((llvmlite.__version__, processor())).encode())
     for source in sorted(Path(__file__).parents[2].rglob("*.py")):
         digest.update(source.read_bytes())
     return digest.digest()

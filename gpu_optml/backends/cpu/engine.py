@@ -27,7 +27,7 @@ from .job import CompiledJob, Pinned
 from .memory import aligned_zeros, state_buffer
 from .records import Job
 
-_SKEW = 13  # vectors: arrays that start alike within a page would compete for the same cache sets
+_SKEW = 13  # lines: arrays that start alike within a page would compete for the same cache sets
 
 
 def available_cores() -> int:

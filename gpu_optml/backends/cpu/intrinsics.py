@@ -38,12 +38,6 @@ def _typed(b: Any, array: Any, index: Any) -> Any:
     return b.inttoptr(b.ptrtoint(word_at(b, array, index), I64), I64.as_pointer())
 
 
-def _prefetch(b: Any, address: Any) -> None:
-    read, second_level, data = _I32(0), _I32(2), _I32(1)
-    line = b.inttoptr(address, POINTER)
-    call_named(b, "llvm.prefetch.p0", ir.VoidType(), line, read, second_level, data)
-
-
 #: Each takes the address to write to, and the one to read from.
 copy_vector, copy_four_bytes = _copier(_VECTOR), _copier(_I32)
 #: Stores to an aligned address, past the caches. Others see it after `fence`.
@@ -54,8 +48,6 @@ clear_vector = Intrinsic(
 )
 word = Intrinsic(INT, lambda b, at: b.load(b.inttoptr(at, POINTER), typ=I64))
 float_at = Intrinsic(FLOAT, lambda b, at: b.load(b.inttoptr(at, POINTER), typ=DOUBLE))
-#: Any address is safe.
-prefetch = Intrinsic(VOID, _prefetch)
 #: call(address, *arguments), of a function that returns nothing.
 call = Intrinsic(VOID, _call)
 

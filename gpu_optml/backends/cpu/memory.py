@@ -5,15 +5,15 @@ import math
 import numpy as np
 
 from ...discrete.grid import Grid
-from .records import AXIS_ROLES, VECTOR_BYTES
+from .records import AXIS_ROLES, LINE_BYTES, VECTOR_BYTES
 
 _PAGE_BYTES = 4096
 
 
 def aligned_zeros(count: int, dtype: np.dtype, skew: int = 0) -> np.ndarray:
-    """Starts `skew` vectors into a page, and has a vector's room to spare at its end."""
+    """Starts `skew` cache lines into a page, and has a vector's room to spare at its end."""
     raw = np.zeros(count * dtype.itemsize + _PAGE_BYTES + VECTOR_BYTES, np.uint8)
-    start = (skew * VECTOR_BYTES - raw.ctypes.data) % _PAGE_BYTES
+    start = (skew * LINE_BYTES - raw.ctypes.data) % _PAGE_BYTES
     return raw[start : start + count * dtype.itemsize].view(dtype)
 
 

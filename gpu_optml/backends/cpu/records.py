@@ -7,8 +7,11 @@ along m, or along p too. Places along x are in bytes, and an `int` that says whe
 from dataclasses import dataclass
 
 from ...core.cursor import Floats, Ints
+from .cache import processor
 
-VECTOR_BYTES = 64
+#: Wider than the registers, vectors would spill out of them.
+VECTOR_BYTES = 64 if "+avx512f" in processor()[1] else 32
+LINE_BYTES = 64  # of the cache
 WORD_BYTES = 8
 #: The names of the problem's axes, x first, by the number of dimensions.
 AXIS_ROLES = {1: "x", 2: "xp", 3: "xmp"}

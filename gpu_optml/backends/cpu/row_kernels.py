@@ -107,14 +107,14 @@ class _RowKernel:
                     values[n.symbol] = self._read(n.array, x, **shift)
             if walls:
                 self._apply_walls(walls, x, values)
-            results = evaluate(lanes, list(each.results.values()), values)
 
             def address(operand: int, field: int) -> Any:
                 return self._address(operand, field, x)
 
             if self._sums:
-                self._sums.add(results, address, self._first_pointwise, x)
+                self._sums.add(values, address, self._first_pointwise, x)
             else:
+                results = evaluate(lanes, list(each.results.values()), values)
                 for i, result in enumerate(results):
                     group, position = divmod(i, len(self._fields))
                     result.store(address(self._first_pointwise + group, position))

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 from llvmlite import ir
+from sympy import Add, Expr, S, Symbol
 
 from ...core import scheme
 from ...core.error_test import CHANGE, ERROR, PEAKS, SIZE, SPEED, SQUARES
@@ -13,7 +14,7 @@ from ..subset.to_llvm import I64, POINTER
 from .frame import Frame
 from .pipeline import Form
 from .records import VECTOR_BYTES
-from .vector_math import maximum
+from .vector_math import evaluate, maximum
 from .vectors import Lanes, Vector
 
 #: After the program's own, `Geometry.constants` holds these.
@@ -31,17 +32,18 @@ class StageSums:
             frame.early(0.0).store(measure)
 
     def add(
-        self, slopes: list[Vector], address: Callable[[int, int], Any], first: int, x: Any
+        self, values: dict[Symbol, Vector], address: Callable[[int, int], Any], first: int, x: Any
     ) -> None:
         """For a vector of cells. `address` takes an operand and a field; terms come `first`."""
         form, load, w = self._form, self._lanes.load, self._weights
         following, stores = first + form.terms, []
-        for field, slope in enumerate(slopes):
+        for field, parts in enumerate(self._slope_parts(values)):
             given = load(address(1, field))
             total = w[scheme.INPUT] * given
             for i in range(form.terms):
                 total = total + w[scheme.TERMS + i] * load(address(first + i, field))
-            total = total + w[scheme.FRESH] * slope
+            for factor, slope in parts:
+                total = total + (w[scheme.FRESH] * factor) * slope
             results, target = [total, *[slope] * form.keeps_slope], following
             if form.renews:
                 y, change = (
@@ -72,6 +74,23 @@ class StageSums:
                 part = Vector(doubles, raw if lanes.bits == 64 else b.fpext(raw, doubles.type))
                 total = total + part if i == SQUARES else maximum(doubles, part, total)
             total.store(place)
+
+    def _slope_parts(self, values: dict[Symbol, Vector]) -> list[list[tuple[Vector, Vector]]]:
+        """Each field's slope as a sum of products of a constant and a vector.
+
+        Unless the slope itself is needed, the constants can merge with the stage's weight.
+        """
+
+        def products(rate: Expr) -> list[tuple[Expr, Expr]]:
+            if self._form.keeps_slope or self._form.renews:
+                return [(S.One, rate)]
+            varying = rate.free_symbols - self._frame.program.constants.keys()
+            return [term.as_independent(*varying, as_Add=False) for term in Add.make_args(rate)]
+
+        sums = list(map(products, self._frame.nest.passes[-1].results.values()))
+        factors = [factor for parts in sums for part in parts for factor in part]
+        flat = iter(evaluate(self._lanes, factors, values))
+        return [[(next(flat), next(flat)) for _ in parts] for parts in sums]
 
     def _measure(
         self, field: int, x: Any, y: Vector, y_new: Vector, parts: dict[int, Vector]

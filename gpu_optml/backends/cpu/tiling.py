@@ -11,7 +11,7 @@ from .records import AXIS_ROLES, VECTOR_BYTES
 #: Passes in a sweep, by dimensions. More spare the memory, but each widens a tile's margin.
 LEVELS = {1: 16, 2: 16, 3: 6}
 # What a tile keeps in flight, by dimensions.
-_TILE_BYTES = {1: 96 << 10, 2: 96 << 10, 3: 640 << 10}
+_TILE_BYTES = {1: 96 << 10, 2: 220 << 10, 3: 640 << 10}
 _WIDEST_3D_BYTES = 1280
 _LEAST_WIDTH = 8  # of a tile, in margins: a narrower one would do little but overlap
 _CELLS_PER_THREAD = 4000  # with fewer, meeting takes longer than the work saved

@@ -1,8 +1,7 @@
-"""Arithmetic on 64-byte vectors, which writes LLVM as it goes.
+"""Arithmetic on vectors, which writes LLVM as it goes.
 
 LLVM's own vectoriser gives up on loops over many ring buffers, or guards each short row with
-alias checks. With explicit vectors every row runs at full width. LLVM splits them on processors
-with narrower registers.
+alias checks. With explicit vectors every row runs at full width.
 """
 
 import math
@@ -67,9 +66,9 @@ class Lanes:
         """The vector that starts some `lanes` into `left`, and goes on in `right`."""
         return Vector(self, self.shuffle(left.value, right.value, range(lanes, lanes + self.count)))
 
-    def intrinsic(self, name: str, x: "Vector | float") -> "Vector":
-        name = f"llvm.{name}.v{self.count}f{self.bits}"
-        return Vector(self, call_named(self.builder, name, self.type, self(x).value))
+    def intrinsic(self, name: str, *arguments: "Vector | float") -> "Vector":
+        name, values = f"llvm.{name}.v{self.count}f{self.bits}", (self(a).value for a in arguments)
+        return Vector(self, call_named(self.builder, name, self.type, *values))
 
     def library(self, name: str, *arguments: "Vector | float") -> "Vector":
         """Calls the C library's function once for each lane."""
@@ -102,13 +101,25 @@ def _operator(instruction: str, reflected: bool = False) -> Callable[["Vector", 
 
 
 class Vector:
-    def __init__(self, lanes: Lanes, value: Any) -> None:
-        self.lanes, self.value = lanes, value
+    def __init__(self, lanes: Lanes, value: Any, factors: "tuple[Vector, ...]" = ()) -> None:
+        self.lanes, self.value, self._factors = lanes, value, factors
 
-    __add__, __radd__ = _operator("fadd"), _operator("fadd", reflected=True)
     __sub__, __rsub__ = _operator("fsub"), _operator("fsub", reflected=True)
-    __mul__, __rmul__ = _operator("fmul"), _operator("fmul", reflected=True)
     __truediv__, __rtruediv__ = _operator("fdiv"), _operator("fdiv", reflected=True)
+
+    def __mul__(self, other: "Vector | float") -> "Vector":
+        product = _operator("fmul")(self, other)
+        return Vector(self.lanes, product.value, (self, self.lanes(other)))
+
+    def __add__(self, other: "Vector | float") -> "Vector":
+        """LLVM by itself would not fuse a product that several sums share."""
+        other = self.lanes(other)
+        for product, addend in ((other, self), (self, other)):
+            if product._factors:
+                return self.lanes.intrinsic("fmuladd", *product._factors, addend)
+        return _operator("fadd")(self, other)
+
+    __radd__, __rmul__ = __add__, __mul__
 
     def __abs__(self) -> "Vector":
         return self.lanes.intrinsic("fabs", self)
