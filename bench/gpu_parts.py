@@ -155,7 +155,7 @@ def _time_evaluation(engine: CudaEngine, case: KernelCase, evaluations: int) -> 
     cursor, stages, times = engine.cursor, case.model.stages, []
     cursor.stop = math.inf
     cursor.proposal = cursor.max_step = 0.5 / engine.spectral_radius().value
-    radius = 0.99 * stable_reach(stages, 1.0) / cursor.max_step if case.method.stabilised else 0.0
+    radius = 0.999 * stable_reach(stages, 1.0) / cursor.max_step if case.method.stabilised else 0.0
     plan = Plan(case.method, pi_rule(case.method), -(-evaluations // stages), radius=radius)
     for _ in range(3):  # the first also captures the graphs
         engine.load(plan)

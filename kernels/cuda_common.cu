@@ -32,7 +32,7 @@ __device__ constexpr int reach(int axis) {
 // The arguments of every sweep, in the order in which backends.cuda.sweeper passes them.
 #define PARAMETERS \
   const rules::Progress* progress, long long ahead, long long depth, long long width, \
-  long long last_row, const double* weights, const int* terms, const int* places, \
+  long long last_row, const double* weights, const int* terms, const int* __restrict__ places, \
   real* states, real* slopes, real* carries, real* histories, real* bank, real* results, \
   double* partials, const double* exact, real rtol, real atol, \
   long long halo, long long first, long long whole \
@@ -94,7 +94,11 @@ struct Grid {
 struct Sweep {
   int current, total, index, depth;  // see `Progress`
   real *states, *slopes, *carries, *histories, *bank;
+  const int* places;
 
+  // Where in the bank a held value lies before the sweep, and after it.
+  __device__ int taken(int held) const { return places[index * HELD + held]; }
+  __device__ int left(int held) const { return taken(HELD + held); }
   __device__ int done() const { return index * depth; }
   __device__ bool is_idle() const { return done() >= total; }
   __device__ bool closes() const { return done() + depth >= total; }
@@ -103,13 +107,12 @@ struct Sweep {
 
 #define SWEEP Sweep { \
   int(progress->current_), int(progress->stages_), int(progress->sweeps_ + ahead), int(depth), \
-  states, slopes, carries, histories, bank }
+  states, slopes, carries, histories, bank, places }
 
 // What a block works out once for all its cells, in shared memory.
 template <int DEPTH> struct Orders {
   real weights[DEPTH][WEIGHTS];
   real clocks[DEPTH][CLOCKS];
-  int taken[HELD], left[HELD];  // places in the bank, before and after the sweep
 };
 
 // What expressions may call, beyond CUDA's own mathematics. As in NumPy, a NaN spreads.
@@ -122,11 +125,11 @@ template <class T> __device__ T ipow(T base, int exponent) {
   return power;
 }
 
-// The caller synchronises the block afterwards. Weights and clocks are float64 until here.
+// Weights and clocks are float64 until here.
 template <int DEPTH>
 __device__ __forceinline__ void take_orders(Orders<DEPTH>& orders, const Sweep& sweep, int width,
                                             int last_row, const double* weights, const int* terms,
-                                            const int* places, const double* exact) {
+                                            const double* exact) {
   for (int i = threadIdx.x; i < sweep.stages() * WEIGHTS; i += BLOCK) {
     const int stage = sweep.done() + i / WEIGHTS;
     const int key = rules::sweep_key(stage, sweep.total, 1, last_row);
@@ -137,10 +140,6 @@ __device__ __forceinline__ void take_orders(Orders<DEPTH>& orders, const Sweep& 
     }
     orders.weights[i / WEIGHTS][i % WEIGHTS] = real(weight);
   }
-  for (int i = threadIdx.x; i < HELD; i += BLOCK) {
-    orders.taken[i] = places[sweep.index * HELD + i];
-    orders.left[i] = places[(sweep.index + 1) * HELD + i];
-  }
 {% if clocks %}
   if (threadIdx.x < sweep.stages()) {
     const double t = weights[(sweep.done() + threadIdx.x) * width + {{ time_column }}];
@@ -149,10 +148,11 @@ __device__ __forceinline__ void take_orders(Orders<DEPTH>& orders, const Sweep& 
 {% endfor %}
   }
 {% endif %}
+  __syncthreads();
 }
 
 #define TAKE_ORDERS(orders, sweep) \
-  take_orders(orders, sweep, width, last_row, weights, terms, places, exact)
+  take_orders(orders, sweep, width, last_row, weights, terms, exact)
 
 // One pass at one cell. `beside(array, axis, end)` gives the value in the next stored cell.
 template <int PASS, bool WALLS, class Place, class Beside>
@@ -183,25 +183,26 @@ struct Component {
   real held[HELD];  // the first is the coming stage's input
 
   // Where that input lies before a sweep.
-  __device__ static const real* input(const Grid& g, const Sweep& sweep, const int* taken) {
-    return sweep.index == 0 ? g.copy(sweep.slopes, sweep.current) : g.copy(sweep.bank, taken[0]);
+  __device__ static const real* input(const Grid& g, const Sweep& sweep) {
+    if (sweep.index == 0) return g.copy(sweep.slopes, sweep.current);
+    return g.copy(sweep.bank, sweep.taken(0));
   }
 
-  __device__ void load(const Grid& g, const Sweep& sweep, const int* taken, Index i) {
+  __device__ void load(const Grid& g, const Sweep& sweep, Index i) {
     y = g.copy(sweep.states, sweep.current)[i];
     slope = g.copy(sweep.slopes, sweep.current)[i];
-    held[0] = input(g, sweep, taken)[i];
+    held[0] = input(g, sweep)[i];
 #pragma unroll
     for (int h = 1; h < HELD; ++h)
-      held[h] = taken[h] == NOWHERE ? real(0) : g.copy(sweep.bank, taken[h])[i];
+      held[h] = sweep.taken(h) == NOWHERE ? real(0) : g.copy(sweep.bank, sweep.taken(h))[i];
   }
 
   // Only what the sweep's own stages have made; older values lie in the bank already.
-  __device__ void store(const Grid& g, const Sweep& sweep, const int* left, int depth, Index i) {
+  __device__ void store(const Grid& g, const Sweep& sweep, int depth, Index i) {
 #pragma unroll
     for (int h = 0; h < HELD; ++h)
-      if ((h < SUMS ? h : h - SUMS) < depth && left[h] != NOWHERE)
-        g.copy(sweep.bank, left[h])[i] = held[h];
+      if ((h < SUMS ? h : h - SUMS) < depth && sweep.left(h) != NOWHERE)
+        g.copy(sweep.bank, sweep.left(h))[i] = held[h];
   }
 
   // A stage's sum, but for its history.

@@ -3,6 +3,10 @@
 // A launch for each pass of a stage. A block takes a run of cells, and reads their neighbours
 // through the cache. Every axis wraps around; walls override that with their ghosts.
 
+// More fields do not fit in registers, so loops over them stay loops, which compile far sooner.
+constexpr bool FEW_FIELDS = FIELDS <= 4;
+constexpr int UNROLLED = FEW_FIELDS ? FIELDS : 1;
+
 // Among a stage's values.
 __device__ constexpr int first_result(int pass) {
   return FIELDS{% for pass in program.passes %} + (pass > {{ loop.index0 }}) * {{ pass.results | length }}{% endfor %};
@@ -24,12 +28,12 @@ struct Place {
   __device__ unsigned edges() const { return bits; }
 };
 
-// Calls `use(i, value)` for each of the thread's cells, once the pass has run there.
-template <int PASS, class Use>
+// Runs a pass on the thread's cells. The last pass ends in `finish(component, field, rate, i)`.
+template <int PASS, class Finish>
 __device__ __forceinline__ void for_cells(const Grid& g, const Sweep& sweep,
-                                          const Orders<1>& orders, const real* results, Use use) {
+                                          const Orders<1>& orders, real* results, Finish finish) {
   const real* y = g.copy(sweep.states, sweep.current);
-  const real* input = Component::input(g, sweep, orders.taken);
+  const real* input = Component::input(g, sweep);
   const real scale = orders.weights[0][SCALE];
   auto value_at = [&](int array, Index i) {
     if (array >= FIELDS) return results[(array - FIELDS) * g.cells() + i];
@@ -50,12 +54,25 @@ __device__ __forceinline__ void for_cells(const Grid& g, const Sweep& sweep,
       const Index shift = end == 0 ? (at == 0 ? last : -1) : (at == last ? -last : 1);
       return value_at(array, i + shift * g.stride(axis));
     };
+    // Loads come first, so that the cell waits for memory once. The compiler drops unused ones.
+    Component cell[UNROLLED];
+#pragma unroll
+    for (int f = 0; f < UNROLLED; ++f) cell[f].load(g, sweep, f * g.cells() + i);
     real value[VALUES];
 #pragma unroll
-    for (int array = 0; array < RATES; ++array)  // the compiler drops what the pass does not use
-      if (array < first_result(PASS)) value[array] = value_at(array, i);
+    for (int array = 0; array < first_result(PASS); ++array) value[array] = value_at(array, i);
     compute<PASS, true>(g, place, orders.clocks[0], beside, value);
-    use(i, value);
+    if constexpr (PASS < PASSES - 1) {
+#pragma unroll
+      for (int array = first_result(PASS); array < first_result(PASS + 1); ++array)
+        results[(array - FIELDS) * g.cells() + i] = value[array];
+    } else {
+#pragma unroll UNROLLED
+      for (int f = 0; f < FIELDS; ++f) {
+        if (f >= UNROLLED) cell[0].load(g, sweep, f * g.cells() + i);
+        finish(cell[f % UNROLLED], f, value[RATES + f], f * g.cells() + i);
+      }
+    }
   }
 }
 
@@ -63,48 +80,32 @@ template <int PASS>
 __device__ __forceinline__ void run_pass(const Grid& g, const Sweep& sweep, const Orders<1>& orders,
                                          real* results, double* partials) {
   const real* w = orders.weights[0];
-  if constexpr (PASS < PASSES - 1) {
-    for_cells<PASS>(g, sweep, orders, results, [&](Index i, const real* value) {
-#pragma unroll
-      for (int array = first_result(PASS); array < first_result(PASS + 1); ++array)
-        results[(array - FIELDS) * g.cells() + i] = value[array];
-    });
-  } else if (!sweep.closes()) {
-    for_cells<PASS>(g, sweep, orders, results, [&](Index cell, const real* value) {
-#pragma unroll
-      for (int f = 0; f < FIELDS; ++f) {
-        const Index i = f * g.cells() + cell;
-        Component c;
-        c.load(g, sweep, orders.taken, i);
-        c.advance(w, value[RATES + f]);
-        if (c.recalls(w)) c.held[0] += c.recalled(g, sweep, w, i);
-        c.store(g, sweep, orders.left, 1, i);
-      }
+  if (PASS < PASSES - 1 || !sweep.closes()) {
+    for_cells<PASS>(g, sweep, orders, results, [&](Component& c, int, real rate, Index i) {
+      c.advance(w, rate);
+      if (Component::recalls(w)) c.held[0] += Component::recalled(g, sweep, w, i);
+      c.store(g, sweep, 1, i);
     });
   } else {
     real measures[FIELDS][MEASURES] = {};
-    for_cells<PASS>(g, sweep, orders, results, [&](Index cell, const real* value) {
-#pragma unroll
-      for (int f = 0; f < FIELDS; ++f) {
-        const Index i = f * g.cells() + cell;
-        Component c;
-        c.load(g, sweep, orders.taken, i);
-        c.close(g, sweep, w, value[RATES + f], i, measures[f]);
-      }
+    for_cells<PASS>(g, sweep, orders, results, [&](Component& c, int f, real rate, Index i) {
+      c.close(g, sweep, w, rate, i, measures[f]);
     });
     __shared__ double tally[MEASURES][BLOCK];
-#pragma unroll
+#pragma unroll UNROLLED
     for (int f = 0; f < FIELDS; ++f) hand_in(measures[f], f, partials, tally);
   }
 }
 
+// Many threads at once keep memory busy, but each must have registers for its cell.
+constexpr int RESIDENT = FIELDS * HELD <= 3 ? 3 : FIELDS <= 2 ? 2 : 1;
+
 {% for pass in passes %}
-extern "C" __global__ void __launch_bounds__(BLOCK) pass_{{ loop.index0 }}(PARAMETERS) {
+extern "C" __global__ void __launch_bounds__(BLOCK, RESIDENT) pass_{{ loop.index0 }}(PARAMETERS) {
   __shared__ Orders<1> orders;
   const Sweep sweep = SWEEP;
   if (sweep.is_idle()) return;
   TAKE_ORDERS(orders, sweep);
-  __syncthreads();
   run_pass<{{ loop.index0 }}>(GRID, sweep, orders, results, partials);
 }
 

@@ -160,14 +160,14 @@ extern "C" __global__ void __launch_bounds__(BLOCK, 512 / BLOCK) sweep(PARAMETER
   const Sweep sweep = SWEEP;
   if (sweep.is_idle()) return;
   const Grid g = GRID;
-  TAKE_ORDERS(shared.orders, sweep);
   const bool walls = survey(g, sweep.depth, shared.layers);
   __syncthreads();
   auto in_state = [&](int r, int field) { return Place{shared.layers, r}.in_state(g, field); };
   auto is_owned = [&](int r) { return Place{shared.layers, r}.is_owned(); };
 
   Component strip[STRIP][FIELDS];
-  for_strip([&](int r, int f) { strip[r][f].load(g, sweep, shared.orders.taken, in_state(r, f)); });
+  for_strip([&](int r, int f) { strip[r][f].load(g, sweep, in_state(r, f)); });
+  TAKE_ORDERS(shared.orders, sweep);  // while those loads are under way
 
   // A true loop, so that the equation is compiled once and not for each stage.
   real values[STRIP][VALUES];
@@ -196,6 +196,6 @@ extern "C" __global__ void __launch_bounds__(BLOCK, 512 / BLOCK) sweep(PARAMETER
       });
   }
   for_strip([&](int r, int f) {
-    if (is_owned(r)) strip[r][f].store(g, sweep, shared.orders.left, sweep.depth, in_state(r, f));
+    if (is_owned(r)) strip[r][f].store(g, sweep, sweep.depth, in_state(r, f));
   });
 }

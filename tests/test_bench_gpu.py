@@ -3,6 +3,7 @@
 import sys
 from dataclasses import replace
 
+import numpy as np
 import pytest
 from emulator.fixtures import card  # noqa: F401
 
@@ -40,7 +41,12 @@ def test_a_rehearsal_fills_every_table_and_leaves_the_docs_alone(tmp_path):
     parts = ["device", "kernels", "gpu-optml"]
     assert gpu.main(["--rehearse", "--out", str(tmp_path), "--parts", *parts]) == 0
     report = (tmp_path / "report.md").read_text("utf-8")
-    for words in ("Emulated GPU", "| staged", "tiled 64×32 (default)", "seconds at error 1e-08"):
+    for words in (
+        "Emulated GPU",
+        "| rkc3 | float64 | staged",
+        "deep (default)",
+        "seconds at error 1e-08",
+    ):
         assert words in report
     assert gpu.PAGE.read_bytes() == page
 
@@ -48,12 +54,15 @@ def test_a_rehearsal_fills_every_table_and_leaves_the_docs_alone(tmp_path):
 def test_the_sanitizers_exercise_takes_real_steps_in_every_layout(card, tmp_path):  # noqa: F811
     rows = list(gpu_parts.exercise(gpu_parts.TINY, tmp_path))
     assert {row["layout"].split()[0] for row in rows} == {"staged", "tiled"}
-    assert all(row["rejected"] == 0 and row["difference from staged"] < 1e-13 for row in rows)
+    assert {row["method"] for row in rows} > {"rkc3"}
+    for row in rows:
+        assert row["rejected"] == 0
+        assert row["difference from staged"] < 100 * np.finfo(row["dtype"]).eps
 
 
 def test_every_full_size_case_can_be_set_up():
-    rows = [row for row, *_ in gpu_parts.kernel_cases(gpu_parts.FULL.kernels)]
-    assert sum("default" in row["layout"] for row in rows) == len(gpu_parts.FULL.kernels)
+    for case in map(gpu_parts.kernel_case, gpu_parts.FULL.kernels):
+        assert case.default in case.layouts[:2]
 
 
 def test_solvers_are_compared_only_where_they_reach_the_error():
@@ -87,5 +96,5 @@ def test_counts_need_no_card(capsys, monkeypatch):
     monkeypatch.setattr(counts, "FULL", replace(counts.FULL, kernels=counts.FULL.kernels[1:2]))
     assert gpu.main(["--counts"]) == 0
     lines = capsys.readouterr().out.splitlines()
-    assert "| staged | 4 |" in lines[2]
-    assert "(default) | 1 |" in lines[3]
+    assert "| rkc3 | float64 | staged | 120 | 136 | 40.1 |" in lines[2]
+    assert "| tiled 64×64, 8 deep (default) | 120 | 17 | 9.6 |" in lines[3]

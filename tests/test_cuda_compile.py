@@ -4,42 +4,56 @@ import re
 
 import numpy as np
 import pytest
-from cuda_cases import grid_table, study, tangle
+from cuda_cases import grid_table, prepare, study, tangle, two_passes
 
 from gpu_optml.backends.cuda import source as sources
-from gpu_optml.backends.cuda.layout import Staged, choose_layout, tilings
-from gpu_optml.discrete.grid import Discretisation
+from gpu_optml.backends.cuda.cost import CostModel
+from gpu_optml.backends.cuda.holdings import holdings_of
+from gpu_optml.backends.cuda.rounds import Progress, Status
+from gpu_optml.backends.subset.tree import record_of
+from gpu_optml.control.fixed_rules import pi_rule
+from gpu_optml.control.leaps.cycles import Cycles
+from gpu_optml.control.predictive import Predictive
+from gpu_optml.core.cursor import Cursor
+from gpu_optml.core.error_test import ErrorTest
+from gpu_optml.core.rules import ModelLink, Stepping
 from gpu_optml.equations.file import Problem
 from gpu_optml.equations.functions import FUNCTIONS
-from gpu_optml.methods.tables import BS3, METHODS, RKF45
+from gpu_optml.methods import METHODS
+from gpu_optml.methods.chebyshev import RKC3
+from gpu_optml.methods.tables import BS3, DP5, RKF45
 
 pytest.importorskip("cuda.bindings", reason="NVRTC's wheels are installed on Linux only")
 from bench.gpu_counts import compile_for_h100
 
 
-def compiled(problem, tableau, dtype, variant):
-    grid, dtype = Discretisation(problem.description), np.dtype(dtype)
+def source(case, method, dtype, variant):
+    grid, dtype, holdings = prepare(case)[0], np.dtype(dtype), holdings_of(method.scheme)
     if isinstance(variant, str):
-        variant = choose_layout(grid, tableau, dtype.itemsize, variant)
-    result = compile_for_h100(sources.cuda_source(grid, tableau, dtype, variant))
+        variant = CostModel(grid, holdings, 3, dtype.itemsize).choose(variant)
+    return sources.sweep_source(grid, holdings, dtype, dtype == np.float32, variant)
+
+
+def compiled(text, options=sources.SWEEP_OPTIONS):
+    result = compile_for_h100(text, options)
     assert "warning" not in result.log
+    assert result.shared_bytes <= 48 * 1024
     return result
 
 
 @pytest.mark.parametrize("variant", ["staged", "tiled"])
-@pytest.mark.parametrize("method", METHODS)
-def test_the_studys_kernels_spill_no_registers(variant, method):
-    assert compiled(study(512), METHODS[method], "float64", variant).spilled_bytes == 0
+@pytest.mark.parametrize("method", ["rkc3", "rkf45", "bs3"])
+def test_the_studys_kernels_keep_their_cells_in_registers(variant, method):
+    log = compiled(source(study(4096), METHODS[method], "float64", variant)).log
+    assert set(re.findall(r"(\d+) bytes stack frame", log)) == {"0"}
 
 
 @pytest.mark.parametrize("cells", [(9,), (9, 9), (9, 9, 9)])
-def test_every_layout_compiles_with_wide_indices(cells, monkeypatch):
+@pytest.mark.parametrize("case", [tangle, two_passes])
+@pytest.mark.parametrize("variant", ["staged", "tiled"])
+def test_both_variants_compile_with_wide_indices(cells, case, variant, monkeypatch):
     monkeypatch.setattr(sources, "WIDE_INDEX_FROM", 0)
-    problem = tangle(*cells)
-    layouts = tilings(Discretisation(problem.description).stencil, BS3, 4)
-    assert layouts
-    for layout in (Staged(), *layouts):
-        assert compiled(problem, BS3, "float32", layout).shared_bytes <= 48 * 1024
+    assert compiled(source(case(*cells), RKC3, "float32", variant)).registers > 0
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
@@ -50,11 +64,34 @@ def test_every_function_compiles(dtype):
     reaction = f"{calls} + sqrt(u) + u^1.5 + (u + 1)^3"
     field = {"diffusion": 0, "reaction": f"{reaction} + {re.sub(r'(?<![a-z])u', 't', reaction)}"}
     table = {"t_end": 1, "grid": grid_table([9]), "fields": {"u": {**field, "initial": 0}}}
-    assert compiled(Problem(table), BS3, dtype, "tiled").registers <= 128
+    assert compiled(source(Problem(table), BS3, dtype, "tiled")).registers <= 128
 
 
 def test_float32_cells_do_no_float64_arithmetic():
-    ptx = compiled(study(64), RKF45, "float32", "staged").ptx
-    stage = ptx[ptx.index(".entry stage_2") : ptx.index(".entry stage_3")]
-    assert "fma.rn.ftz.f32" in stage
-    assert not re.search(r"\b(add|sub|mul|fma|div)\S*\.f64", stage)
+    """Weights and measures are added in float64, but never multiplied."""
+    ptx = compiled(source(study(64), RKC3, "float32", "tiled")).ptx
+    assert "fma.rn.ftz.f32" in ptx
+    assert not re.search(r"\b(mul|fma|div|rcp)\S*\.f64", ptx)
+
+
+@pytest.mark.parametrize(
+    ("rule", "method"),
+    [(pi_rule(RKF45), RKF45), (Cycles((), 1.0), RKF45), (Predictive(3), RKC3)],
+    ids=["feedback", "cycles", "predictive"],
+)
+def test_the_rules_compile(rule, method):
+    test, link = ErrorTest.make(0, 1, 1, 1e-6, 1e-16), ModelLink((), ())
+    status = Status(
+        Progress(), Stepping(Cursor(), rule, method.stage_rules, test, link, (), 1, 1, 1)
+    )
+    assert compiled(sources.rule_source(record_of(status)), sources.RULE_OPTIONS).spilled_bytes == 0
+
+
+def test_one_kernel_serves_all_grids_parameters_and_pairs_of_a_length():
+    table = Problem.load("allen-cahn").table | {"parameters": {"alpha": 3.0, "gamma": 7.0}}
+    cases = (study(512), RKF45), (study(33), RKF45), (Problem(table), DP5)
+    assert len({source(case, pair, "float64", "staged") for case, pair in cases}) == 1
+
+
+def test_no_name_of_a_programs_reaches_the_source():
+    assert not re.search(r"\b(mu|mobility)\b", source(two_passes(9, 9), RKC3, "float64", "tiled"))

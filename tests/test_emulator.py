@@ -10,6 +10,8 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
+from emulator import emulated_cupy
 from emulator.card import CUDARuntimeError
 from emulator.fixtures import card  # noqa: F401
 from emulator.stand_in import OWN
@@ -26,19 +28,19 @@ extern "C" __global__ void racy(double* out) {
 extern "C" __global__ void divergent(double* out) { if (threadIdx.x) __syncthreads(); }
 """
 SANITIZED = """
-from cuda_cases import prepare, run, tangle
+from cuda_cases import prepare, run, two_passes
 from emulator import emulated_cupy
 from gpu_optml.backends.cuda.engine import CudaEngine
-from gpu_optml.methods.tables import BS3
+from gpu_optml.methods.chebyshev import RKC3
 
-with emulated_cupy():
+with emulated_cupy(torch_has_cuda=False):
     for variant in "staged", "tiled":
-        for cells in (2, 1), (61, 19):
-            run(CudaEngine(*prepare(tangle(*cells)), variant), BS3)
+        for cells in (2, 1), (37, 19):
+            run(CudaEngine(*prepare(two_passes(*cells)), variant=variant), RKC3, stiffer=10)
     print("in bounds", flush=True)
-    engine = CudaEngine(*prepare(tangle(61, 19)), "tiled")
-    engine._states = engine._states[:1].copy()
-    engine.use(BS3)
+    engine = CudaEngine(*prepare(two_passes(37, 19)), variant="tiled")
+    engine._lasting["state"] = engine._lasting["state"][:1].copy()
+    engine.use(RKC3)
 """
 
 
@@ -75,6 +77,52 @@ def test_host_arrays_do_not_mix_with_device_arrays(cupy):
     for mistake in (np.asarray, lambda a: a + np.ones(2), lambda a: np.ones(2) * a):
         with pytest.raises(TypeError):
             mistake(cupy.ones(2))
+
+
+def test_dlpack_takes_only_tensors_that_lie_on_the_card(cupy):
+    with pytest.raises(TypeError, match="CPU arrays"):
+        cupy.from_dlpack(torch.ones(2))
+    tensor = torch.ones(2, device="cuda")
+    shared = cupy.from_dlpack(2 * tensor[:1])
+    torch.from_dlpack(shared).add_(tensor[1:])
+    assert shared.item() == 3
+
+
+def test_host_tensors_do_not_mix_with_those_on_the_card(card):
+    tensor = torch.ones(2).to("cuda:0")
+    assert (tensor * torch.tensor(2.0)).device == torch.device("cuda:0")
+    with pytest.raises(RuntimeError, match="same device"):
+        tensor + torch.ones(2)
+    with pytest.raises(TypeError, match="to numpy"):
+        tensor.numpy()
+    assert card.host_reads == 0
+    assert tensor.cpu().numpy().tolist() == tensor.tolist()
+    assert card.host_reads == 2
+
+
+def test_a_module_moves_to_the_card_and_trains_there(card):
+    module = torch.nn.LazyLinear(1).to("cuda", torch.float64)
+    loss = module(torch.ones(3, 2, dtype=torch.float64, device="cuda")).sum()
+    assert all(gradient.is_cuda for gradient in torch.autograd.grad(loss, [*module.parameters()]))
+
+
+def test_torch_may_be_left_without_cuda():
+    plain = torch.cuda.is_available
+    with emulated_cupy():
+        assert torch.cuda.is_available()
+    with emulated_cupy(torch_has_cuda=False):
+        assert torch.cuda.is_available is plain
+
+
+def test_work_on_one_card_refuses_the_arrays_of_another(cupy, card):
+    card.count = 2
+    with cupy.cuda.Device(1):
+        other = cupy.zeros(1)
+    assert other[:1].device.id == torch.from_dlpack(other).device.index == 1
+    for work in (lambda: other + 1, lambda: kernel(cupy, "racy")((1,), (1,), (other,))):
+        with pytest.raises(ValueError, match="current device"):
+            work()
+    assert cupy.asarray(other).device.id == 0
 
 
 def test_a_capture_defers_launches_and_forbids_transfers(cupy):

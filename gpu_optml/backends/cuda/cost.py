@@ -9,7 +9,7 @@ from ...core.errors import InputError
 from ...discrete.grid import Grid
 from .holdings import Holdings
 from .layout import DEEPEST, Layout, Staged, Tiled, intermediates, own_extents, tilings
-from .rounds import sweeps_per_round
+from .rounds import launches, sweeps_per_round
 
 # A rough H100, only good for ranking layouts; `bench/gpu.py` shows whether it ranks them rightly.
 _LAUNCH_SECONDS = 1.5e-6  # in a graph
@@ -64,8 +64,7 @@ class CostModel:
     def cost(self, layout: Layout) -> Cost:
         grid, stages, kernels = self._grid, self.stages, len(layout.kernels(self._grid.program))
         sweeps = -(-stages // layout.depth)
-        length = sweeps_per_round(sweeps, self._holdings.scheme)
-        launches = -(-sweeps // length) * (length * kernels + 1)
+        launched = launches(sweeps, sweeps_per_round(sweeps, self._holdings.scheme), kernels)
 
         own, computed, fields = prod(own_extents(grid)), layout.cells(grid), grid.shape[0]
         read, written = self._holdings.traffic(layout.depth, stages, self._lasting)
@@ -81,8 +80,8 @@ class CostModel:
         computing = computed * stages * self._operations / (busy * _OPERATIONS_PER_SECOND)
         # A tile takes most of a multiprocessor's registers, so nothing runs while it loads.
         working = moving + computing if isinstance(layout, Tiled) else max(moving, computing)
-        serial = launches * _LAUNCH_SECONDS + _RULE_SECONDS + stages * _FILL_SECONDS
-        return Cost(launches, values * self._itemsize, serial + working)
+        serial = launched * _LAUNCH_SECONDS + _RULE_SECONDS + stages * _FILL_SECONDS
+        return Cost(launched, values * self._itemsize, serial + working)
 
 
 def _operations(expr: sympy.Expr) -> int:

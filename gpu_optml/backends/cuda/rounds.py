@@ -4,7 +4,6 @@ An attempt takes as many rounds as its stages need, which only the device knows.
 end do nothing, and so do rounds past the plan's end. `begin` and `conclude` are in the subset.
 """
 
-import math
 from dataclasses import dataclass
 
 from ...core.cursor import RUNNING, Floats
@@ -12,7 +11,7 @@ from ...core.rules import Stepping
 from ...core.scheme import Scheme
 
 # Each length of round needs graphs of its own, so there are few.
-_ROUND_LENGTHS = (1, 2, 4, 8, 16)
+_ROUND_LENGTHS = (1, 2, 3, 4, 6, 8, 12, 16)
 
 
 @dataclass(slots=True)
@@ -31,10 +30,15 @@ class Status:
 
 
 def sweeps_per_round(sweeps: int, scheme: Scheme) -> int:
-    """For attempts of about this many sweeps: the length that should waste the fewest launches."""
+    """The length that wastes the fewest launches, for attempts of this many sweeps or one more."""
     if len(scheme.counts) == 1:
         return sweeps
-    return min(_ROUND_LENGTHS, key=lambda length: math.ceil(sweeps / length) + length / 2)
+    return min(_ROUND_LENGTHS, key=lambda n: launches(sweeps, n) + launches(sweeps + 1, n))
+
+
+def launches(sweeps: int, length: int, kernels: int = 1) -> int:
+    """For an attempt, in rounds of `length` sweeps of this many kernels each."""
+    return -(-sweeps // length) * (length * kernels + 1)
 
 
 def begin(status: Status, weights: Floats) -> None:
