@@ -5,9 +5,11 @@ import tomllib
 import numpy as np
 import pytest
 
-from gpu_optml import InputError, Problem
-from gpu_optml.discrete.grid import Discretisation
+from gpu_optml import InputError, Problem, solve_ivp
+from gpu_optml.discrete.grid import Grid
 from gpu_optml.discrete.initial import initial_state
+from gpu_optml.discrete.lowering import lower
+from gpu_optml.discrete.on_arrays import ArrayProgram
 from gpu_optml.equations.description import Axis
 
 TEXT = """\
@@ -40,9 +42,9 @@ def changed(changes):
 
 
 def slope(problem, t=0.3):
-    grid = Discretisation(problem.description)
+    grid = Grid(problem.description)
     y = initial_state(problem, grid)
-    return grid.array_rhs(y)(t, y)
+    return ArrayProgram(grid, y).rhs()(t, y)
 
 
 @pytest.mark.parametrize("mark", ["", "\ufeff"])
@@ -105,6 +107,8 @@ def test_a_file_gives_the_equation_that_it_states(tmp_path, mark, newline):
         ("fields.u.initial", {"noise": 1, "file": "a.npy"}, "either a file or noise"),
         ("fields.u.initial", np.zeros((8, 4)), "needs (4, 8), indexed [y, x]: transpose it"),
         ("fields.u.initial", np.zeros((4, 8), complex), "must hold real numbers"),
+        ("fields.u.initial", np.ma.masked_equal(np.eye(4, 8), 1), "initial: the array has masked"),
+        ("parameters.eps", np.ma.masked, "parameters.eps: the array has masked"),
         ("fields.u.boundary", None, 'boundary.x: missing: set it to "periodic"'),
         ("fields.u.boundary", "neumann", "boundary: must be"),
         ("fields.u.boundary.y_high", None, "boundary.y_high: missing"),
@@ -129,13 +133,59 @@ def test_bad_input_is_told_with_the_file_the_key_and_the_mend(key, value, messag
         (TEXT.encode("utf-16"), "save the problem file as UTF-8"),
         (b"#" * 2**21, "at most"),
         (b"", "grid: missing"),
+        (TEXT.replace("eps =", "eps\xa0=").encode(), r"line 6.*no-break space \(U\+00A0\)"),
+        (TEXT.replace("\n", "\u202f\r\n").encode(), "line 1.*no-break space.*plain space"),
+        (TEXT.replace("[grid]", "\u200b[grid]").encode(), "line 2.*zero width space.*delete"),
+        (f"```toml\n{TEXT}```".encode(), "line 1.*Delete the lines of ```"),
     ],
-    ids=range(5),
+    ids=range(9),
 )
 def test_a_file_that_cannot_be_read_is_named(tmp_path, content, message):
     (tmp_path / "bad.toml").write_bytes(content)
     with pytest.raises(InputError, match=f"bad.toml: .*{message}"):
         Problem.load(tmp_path / "bad.toml")
+
+
+def test_a_no_break_space_in_an_expression_is_a_space():
+    pasted = Problem(changed({"fields.u.reaction": "(u\xa0-\xa0u**3) /\u202feps**2"}))
+    np.testing.assert_array_equal(slope(pasted), slope(Problem(changed({}))))
+
+
+@pytest.mark.parametrize("name", ["~/start.npy", "~start.npy"])
+def test_a_tilde_is_the_home_folder_wherever_a_shell_takes_it_so(name, tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    (folder := tmp_path / "study").mkdir()
+    np.save(tmp_path / "start.npy" if "/" in name else folder / name, np.full((4, 8), 0.5))
+    text = TEXT.replace('"tanh((0.25 - y) / eps)"', f'{{ file = "{name}" }}')
+    (folder / "p.toml").write_text(text)
+    problem = Problem.load("~/study/p.toml")
+    assert (initial_state(problem, Grid(problem.description)) == 0.5).all()
+
+
+def test_a_masked_array_with_nothing_masked_is_an_array():
+    values = np.ma.masked_invalid(np.eye(4, 8))  # as netCDF4 gives every variable
+    problem = Problem(changed({"fields.u.initial": values}))
+    assert (initial_state(problem, Grid(problem.description)) == np.eye(4, 8)).all()
+    result = solve_ivp(lambda t, y: np.ma.array(-y), (0, 1), values[0])
+    assert result.y[0, -1] == pytest.approx(np.exp(-1), rel=1e-2)
+
+
+HIDDEN = np.ma.masked_equal([1.0, -999.0], -999)
+
+
+@pytest.mark.parametrize(
+    ("fun", "y0", "culprit"),
+    [
+        (lambda t, y: -y, HIDDEN, "y0"),
+        (lambda t, y: -y, [HIDDEN, HIDDEN], "y0"),
+        (lambda t, y: HIDDEN * y, np.ones(2), "fun's result"),
+        (lambda t, y: [HIDDEN, -y[1]], np.ones((2, 2)), "fun's result"),
+        (lambda t, y: np.ma.masked, np.ones(1), "fun's result"),
+    ],
+)
+def test_solve_ivp_uses_no_masked_values_either(fun, y0, culprit):
+    with pytest.raises(InputError, match=f"{culprit} has masked values"):
+        solve_ivp(fun, (0, 1), y0)
 
 
 def test_an_unknown_problem_is_told_from_a_missing_file(tmp_path):
@@ -156,7 +206,7 @@ def test_no_users_name_and_no_parameters_value_reaches_the_kernels():
     other = TEXT.replace("eps", "λ").replace("u - u", "I - I").replace("fields.u", "fields.I")
     other = other.replace("λ = 0.04", '"λ" = 0.5')
     first, second = (Problem(tomllib.loads(text)).description for text in (TEXT, other))
-    assert Discretisation(first).stencil == Discretisation(second).stencil
+    assert lower(first) == lower(second)
 
 
 def test_an_axis_that_the_grid_lacks_may_name_a_field():

@@ -1,6 +1,8 @@
 """A user's problem: from a file, a preset or a Python mapping."""
 
+import re
 import tomllib
+import unicodedata
 from collections.abc import Mapping, Sequence
 from os import PathLike
 from pathlib import Path
@@ -14,6 +16,7 @@ from ..core.errors import InputError, suggestion
 from .description import AXIS_NAMES, Description
 from .entry import Entry
 from .expression import Scope
+from .paths import user_path
 from .presets import preset_names, preset_text
 from .schema import MOST_CELLS, describe
 
@@ -32,7 +35,7 @@ class Problem:
         self.name, self.source = name, source
         #: Plain data, from which the problem can be built again in any directory.
         self.table: dict[str, Any] = _plain(
-            table, Path(source).absolute().parent if source else Path.cwd()
+            Entry(table, source), Path(source).absolute().parent if source else Path.cwd()
         )
         self.description = describe(Entry(self.table, source))
         for field in self.description.fields:
@@ -50,7 +53,7 @@ class Problem:
         """The preset of this name, or else the problem file at this path."""
         if isinstance(problem, str) and problem in preset_names():
             return cls(tomllib.loads(preset_text(problem)), problem, problem)
-        path = Path(problem)
+        path = user_path(problem)
         return cls(_read(path), path.stem, str(path))
 
     def replace(
@@ -121,19 +124,37 @@ def _read(path: Path) -> dict[str, Any]:
     try:
         return tomllib.loads(text)
     except (ValueError, RecursionError) as error:
-        raise InputError(
-            f"{path}: not valid TOML: {error}. Expressions and words need straight quotes, "
-            'as in to = "2*pi", and each { ... } stays on one line'
-        ) from None
+        raise InputError(f"{path}: not valid TOML: {error}. {_advice(text, str(error))}") from None
 
 
-def _plain(value: Any, folder: Path, path: tuple[Any, ...] = ()) -> Any:
+def _advice(text: str, complaint: str) -> str:
+    """What to do about tomllib's complaint, which tells the place only in words."""
+    if place := re.search(r"line (\d+), column (\d+)\)$", complaint):
+        line, column = map(int, place.groups())
+        rest = text.split("\n")[line - 1][column - 1 :]
+        if rest.startswith("```"):
+            return "Delete the lines of ``` around the problem"
+        found = rest[:1]
+        if not found.isascii() and not found.isprintable():
+            name = unicodedata.name(found, "control character").lower()
+            mend = "replace each with a plain space" if found.isspace() else "delete each"
+            return f"An invisible {name} (U+{ord(found):04X}) stands there: {mend}"
+    return (
+        'Expressions and words need straight quotes, as in to = "2*pi", '
+        "and each { ... } stays on one line"
+    )
+
+
+def _plain(entry: Entry, folder: Path) -> Any:
     """A copy in Python's own types, with arrays on the host and initial files' full names."""
+    value, path = entry.value, entry.path
     if isinstance(value, Mapping) and len(path) < _DEEPEST_TABLE:
-        return {key: _plain(item, folder, (*path, key)) for key, item in value.items()}
+        return {key: _plain(entry.child(key), folder) for key in value}
     if path[2:] == ("initial", "file") and isinstance(value, str | PathLike):
-        return str(folder / value)
+        return str(folder / user_path(value))
     if is_array_api_obj(value):
+        if np.ma.is_masked(value):
+            raise entry.error("the array has masked values: give them numbers, with .filled(...)")
         array = to_host(value)
         return array if array.ndim else array.item()
     return value

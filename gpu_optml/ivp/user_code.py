@@ -95,16 +95,26 @@ def host_numbers(values: Any, name: str, complex_ok: bool = False) -> np.ndarray
             array = array.astype(float)
     except (TypeError, ValueError) as error:
         raise InputError(f"{name} must be an array of numbers: {error}") from error
+    if _has_masked(values, array.ndim):
+        raise InputError(f"{name} has masked values: give them numbers, with .filled(...)")
     if array.dtype.kind not in ("biufc" if complex_ok else "biuf"):
         raise InputError(f"{name} must hold {'' if complex_ok else 'real '}numbers, not {values!r}")
     return array
+
+
+def _has_masked(values: Any, ndim: int) -> bool:
+    """NumPy would use what lies under a mask. Of a masked number in a list, it makes NaN."""
+    if isinstance(values, list | tuple):
+        return ndim > 1 and any(_has_masked(part, ndim - 1) for part in values)
+    return type(values) is not np.ndarray and np.ma.is_masked(values)
 
 
 def _as_numpy(value: Any) -> np.ndarray:
     """`_as_array` with a short cut for lists, which is what small systems return."""
     if type(value) in (list, tuple, float, np.float64):
         try:
-            return np.array(value)
+            if (array := np.array(value)).ndim < 2:  # else its rows may have masks
+                return array
         except ValueError:
             pass
     return _as_array(value, _NUMPY)
