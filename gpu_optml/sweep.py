@@ -8,14 +8,16 @@ import csv
 import itertools
 import sys
 from collections.abc import Iterator, Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
 from .cli.report import describe_error
 from .control.settings import ControlSettings
 from .core.errors import InputError, IntegrationError
-from .output.files import check_targets
+from .equations.paths import pinned_path
+from .output.files import Target, check_targets
+from .output.locks import holding
 from .run.api import solve
+from .run.launcher import world
 from .run.options import CHOICES, DEFAULT_PROBLEM
 
 _SETTINGS = {
@@ -50,6 +52,18 @@ def sweep(problem: Any, settings: Mapping[str, Sequence], **options: Any) -> Ite
         yield choice | figures | {"error": float(abs(result.state - exact).max())}
 
 
+def _write(target: Target, columns: list[str], rows: Iterator[dict]) -> None:
+    check_targets([target], ())
+    with holding(target):
+        if target.real.exists():
+            raise target.refusal("exists; rows are written as they come, so name a new file")
+        first = next(rows)  # bad input leaves no file
+        with target.real.open("x", newline="", encoding="utf-8", buffering=1) as file:
+            writer = csv.DictWriter(file, columns)
+            writer.writeheader()
+            writer.writerows(itertools.chain([first], rows))
+
+
 def main(argv: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(
         "python -m gpu_optml.sweep",
@@ -57,7 +71,9 @@ def main(argv: Sequence[str] | None = None) -> int:
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     parser.add_argument("problem", nargs="?", default=DEFAULT_PROBLEM, help="a preset or a file")
-    parser.add_argument("--out", type=Path, required=True, metavar="F.csv", help="a new file")
+    parser.add_argument(
+        "--out", type=pinned_path, required=True, metavar="F.csv", help="a new file"
+    )
     parser.add_argument("--backend", choices=CHOICES["backend"])
     for name, kind in (_FIXED | _SETTINGS).items():
         count = "+" if name in _SETTINGS else None
@@ -66,17 +82,10 @@ def main(argv: Sequence[str] | None = None) -> int:
     problem, out = given.pop("problem"), given.pop("out")
     settings = {name: given.pop(name) for name in _SETTINGS if name in given}
     try:
-        check_targets({"out": out}, ())
-        if out.exists():
-            raise InputError(
-                f"out: {out} exists; rows are written as they come, so name a new file"
-            )
-        rows = sweep(problem, settings, **given)
-        first = next(rows)
-        with out.open("x", newline="", encoding="utf-8", buffering=1) as file:
-            writer = csv.DictWriter(file, [*settings, *_FIGURES, "error", "failure"])
-            writer.writeheader()
-            writer.writerows(itertools.chain([first], rows))
+        if (ranks := world()) is not None and ranks.size > 1:
+            raise InputError("a sweep runs as one process: start it without mpiexec")
+        columns = [*settings, *_FIGURES, "error", "failure"]
+        _write(Target("out", out), columns, sweep(problem, settings, **given))
     except (InputError, IntegrationError, OSError) as error:
         print(f"{parser.prog}: error: {describe_error(error)}", file=sys.stderr)
         return 2 if isinstance(error, InputError) else 1

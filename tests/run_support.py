@@ -2,6 +2,7 @@
 
 import json
 import os
+import signal
 import subprocess
 import sys
 import time
@@ -9,6 +10,10 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import psutil
+import pytest
+
+from gpu_optml import Interrupted
+from gpu_optml.run.runner import Run
 
 ROOT = Path(__file__).resolve().parents[1]
 PROGRAM = [sys.executable, "-m", "gpu_optml"]
@@ -16,6 +21,7 @@ EMULATED = [sys.executable, str(ROOT / "tests" / "emulator" / "run.py")]
 #: Needs no torch, so a process starts quickly.
 PLAIN = {"backend": "numpy", "controller": "pi", "method": "bs3"}
 COUNTS = ("t", "accepted", "rejected", "rhs_evals", "method", "methods")
+FILES = {"out": "u.nc", "steps": "steps.csv", "checkpoint": "run.ckpt"}
 
 #: u' = u², which is infinite at t = 1.
 BLOW_UP = """
@@ -66,6 +72,47 @@ def counts(summary):
 
 def names_in(folder):
     return sorted(path.name for path in folder.iterdir())
+
+
+def contents_of(folder):
+    return {path.name: path.read_bytes() for path in folder.iterdir() if path.is_file()}
+
+
+def files_in(folder):
+    folder.mkdir(exist_ok=True)
+    return {option: folder / name for option, name in FILES.items()}
+
+
+def assert_same_files(folder, reference):
+    assert names_in(folder) == names_in(reference)
+    for name in set(names_in(folder)) - {"run.ckpt"}:
+        assert (folder / name).read_bytes() == (reference / name).read_bytes(), name
+
+
+@contextmanager
+def in_mid_run(action, after=1, event=(Run, "_snapshot")):
+    """Call `action` once a run has taken `after` snapshots, or met another event that often."""
+    method, calls = getattr(*event), []
+
+    def watched(*arguments):
+        method(*arguments)
+        calls.append(None)
+        if len(calls) == after:
+            action()
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(*event, watched)
+        yield
+
+
+def interrupt(run, *arguments, after=1, event=(Run, "_snapshot"), **options):
+    """Send the run a SIGTERM in mid-run. Returns whether it stopped."""
+    with in_mid_run(lambda: signal.raise_signal(signal.SIGTERM), after, event):
+        try:
+            run(*arguments, **options)
+        except Interrupted:
+            return True
+    return False
 
 
 @contextmanager

@@ -69,7 +69,7 @@ def test_a_terminal_gets_a_progress_bar(tmp_path):
                 shown += part
         assert json.loads(process.communicate()[0])["t"] == 0.3
     os.close(ours)
-    assert b"t = 0 of 0.3" in shown
+    assert b"0 of 0.3 time units" in shown
 
 
 def test_presets_are_listed_and_print_as_problem_files(capsys):
@@ -102,6 +102,10 @@ def test_presets_are_listed_and_print_as_problem_files(capsys):
         ("--checkpoint .", "not a regular file"),
         (f"--steps {'x' * 300}", "too long"),
         ("--out u.npy --checkpoint ./u.npy", "also the out file"),
+        ("--out u.nc --checkpoint u.partial.nc", "work in progress"),
+        ("--steps log.partial-2.csv", "work in progress"),
+        ("--out u.nc --steps .u.nc.lock", "work in progress"),
+        ("--out u.nc --checkpoint .u.nc.123.tmp", "work in progress"),
         ("--out u.npy --snapshots 3", "somewhere to go"),
         ("--out u.nc --snapshots 0", "snapshots"),
         ("--grid 2000 --out u.nc --snapshots 1000000", "of disk"),

@@ -1,20 +1,26 @@
 import csv
 import json
+import os
+import pickle
 import tomllib
 import tracemalloc
 
+import h5py
+import netCDF4
 import numpy as np
 import pytest
 import xarray
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import Image
-from run_support import BLOW_UP, BOX, PLAIN, names_in
+from run_support import BLOW_UP, BOX, PLAIN, in_mid_run, names_in
 
-from gpu_optml import IntegrationError, Problem, solve
-from gpu_optml.output import journal
-from gpu_optml.output.plot_data import PlotData, Sample
+from gpu_optml import InputError, IntegrationError, Problem, resume, solve
+from gpu_optml.output import classic
+from gpu_optml.output.files import Target
+from gpu_optml.output.journal import SnapshotJournal
 from gpu_optml.output.layout import Layout
+from gpu_optml.output.plot_data import PlotData, Sample
 
 PROBLEMS = {
     "1-D": Problem(tomllib.loads(BLOW_UP)).replace(t_end=0.5),
@@ -62,8 +68,7 @@ def test_each_failed_run_leaves_its_own_readable_snapshots(tmp_path):
 
 @pytest.mark.parametrize(("width", "engine"), [(4, "scipy"), (4, "netcdf4"), (8, "netcdf4")])
 def test_a_journal_cut_in_mid_snapshot_shows_the_whole_ones(width, engine, tmp_path, monkeypatch):
-    pytest.importorskip({"netcdf4": "netCDF4"}.get(engine, engine))
-    monkeypatch.setattr(journal, "count_bytes", lambda layout: width)
+    monkeypatch.setattr(classic, "LARGEST_RECORD", 2**31 - 1 if width == 4 else 0)
     layout = Layout(PROBLEMS["3-D, two fields"].description, np.dtype("float32"))
     states = np.random.default_rng(0).random((3, *layout.shape), np.float32)
 
@@ -71,7 +76,7 @@ def test_a_journal_cut_in_mid_snapshot_shows_the_whole_ones(width, engine, tmp_p
         yield states[2, 0]
         raise KeyboardInterrupt
 
-    file = journal.SnapshotJournal(tmp_path / "u.nc", layout)
+    file = SnapshotJournal(Target("out", tmp_path / "u.nc"), layout, "{}")
     file.open(None)
     file.add(0.0, states[0])
     file.add(0.5, states[1])
@@ -81,6 +86,63 @@ def test_a_journal_cut_in_mid_snapshot_shows_the_whole_ones(width, engine, tmp_p
         np.testing.assert_array_equal(saved.time, [0, 0.5])
         np.testing.assert_array_equal(saved.v, states[:2, 1])
         np.testing.assert_array_equal(saved.z, layout.coordinates["z"])
+
+
+@pytest.mark.parametrize(("grid", "version"), [((512, 512, 511), 2), ((512, 512, 512), 5)])
+def test_xarray_reads_a_journal_on_either_side_of_2_gib_a_snapshot(grid, version, tmp_path):
+    problem = PROBLEMS["3-D, two fields"].replace(grid=grid)
+    layout = Layout(problem.description, np.dtype(float))
+    journal = SnapshotJournal(Target("out", tmp_path / "u.nc"), layout, "{}")
+    journal.open(None)
+    journal.length = classic.record_bytes(layout)  # one snapshot, most of it a hole in the file
+    journal.extend([])
+    with (path := journal.close()).open("r+b") as file:
+        assert file.read(4)[-1] == version
+        file.seek(journal.length - 8, os.SEEK_END)
+        file.write(np.array(0.25, ">f8").tobytes())
+    for engine in [None, "scipy"] if version == 2 else [None]:
+        with xarray.open_dataset(path, engine=engine) as saved:
+            assert saved.v.shape == (1, *grid[::-1])
+            assert (saved.u[0, -1, -1, -1], saved.v[0, -1, -1, -1]) == (0, 0.25)
+
+
+def test_time_is_marked_as_such_in_the_partial_and_the_finished_file(tmp_path):
+    axes = []
+
+    def look(name):
+        with netCDF4.Dataset(tmp_path / name) as file:
+            axes.append(file["time"].axis)
+
+    with in_mid_run(lambda: look("u.partial.nc")):
+        solve(**PLAIN, grid=8, out=tmp_path / "u.nc")
+    look("u.nc")
+    assert axes == ["T", "T"]
+    with h5py.File(tmp_path / "u.nc") as file:  # as characters, since VTK reads no strings
+        assert file["time"].attrs.get_id("axis").dtype == "S1"
+
+
+def heat(start):
+    field = {"diffusion": 1, "initial": np.full(8, start), "boundary": "periodic"}
+    return {"t_end": 0.1, "grid": {"x": {"from": 0, "to": 1, "cells": 8}}, "fields": {"u": field}}
+
+
+def test_to_xarray_gives_a_runs_own_snapshots_or_an_error(tmp_path):
+    *earlier, last = (solve(heat(start), **PLAIN, out=tmp_path / "u.nc") for start in (1, 2, 3))
+    for result in earlier:
+        with pytest.raises(InputError, match="no longer holds this run's snapshots"):
+            result.to_xarray()
+    with last.to_xarray() as data, pickle.loads(pickle.dumps(data)) as sent:
+        assert (sent.u == 3).all()
+    solve(**PLAIN, grid=8, out=tmp_path / "u.nc")
+    with pytest.raises(InputError, match="no longer holds"):
+        data.load()  # which opens the file again
+
+
+def test_to_xarray_knows_its_snapshots_when_they_are_written_again(tmp_path):
+    first = solve(heat(1), **PLAIN, out=tmp_path / "u.nc", checkpoint=tmp_path / "c")
+    resume(tmp_path / "c")
+    with first.to_xarray() as data:
+        assert (data.u == 1).all()
 
 
 def test_memory_does_not_grow_with_the_snapshots(tmp_path):
@@ -121,6 +183,16 @@ def test_pictures_show_a_state_that_changes(name, tmp_path):
         first = np.asarray(movie.convert("RGB").crop(below_title))
         movie.seek(2)
         assert (np.asarray(movie.convert("RGB").crop(below_title)) != first).any()
+
+
+@pytest.mark.parametrize("name", ["run.svg", "run.pdf"])
+def test_a_plot_does_not_depend_on_the_clock(name, tmp_path, monkeypatch):
+    drawn = set()
+    for now in ("0", "86400"):
+        monkeypatch.setenv("SOURCE_DATE_EPOCH", now)  # matplotlib's clock
+        solve(PROBLEMS["1-D"], **PLAIN, plot=tmp_path / name)
+        drawn.add((tmp_path / name).read_bytes())
+    assert len(drawn) == 1
 
 
 @settings(derandomize=True, max_examples=25, deadline=None)

@@ -4,6 +4,7 @@ import shutil
 import signal
 import tomllib
 import zipfile
+from itertools import pairwise
 
 import numpy as np
 import pytest
@@ -13,57 +14,76 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from run_support import (
     BOX,
+    FILES,
     PLAIN,
     PROGRAM,
+    assert_same_files,
     counts,
+    files_in,
     finish,
     flags,
-    names_in,
+    interrupt,
     size_of,
     solved,
     started,
     wait_until,
 )
 
-from gpu_optml import InputError, Interrupted, Tableau, resume, solve
+from gpu_optml import InputError, Tableau, resume, solve
 from gpu_optml.core.arrays import to_host
 from gpu_optml.output.checkpoint import Checkpoint
-from gpu_optml.run.runner import Run
+from gpu_optml.run.ledger import Ledger
 
-FILES = {"out": "u.nc", "steps": "steps.csv", "checkpoint": "run.ckpt"}
 #: Some dozens of plans, most of whose time goes on writing.
 LONG = {"backend": "numpy", "grid": 24, "t_end": 20.0, "snapshots": 200, "checkpoint_every": 0}
 SHORT = PLAIN | {"grid": 32, "t_end": 1.0, "snapshots": 10}
 
 
-def files_in(folder):
-    folder.mkdir(exist_ok=True)
-    return {option: folder / name for option, name in FILES.items()}
+#: Stiff by diffusion until it has settled; then a fast source makes it a pair's work again.
+CHANGING = {
+    "t_end": 0.6,
+    "rtol": 1e-4,
+    "atol": 1e-4,
+    "grid": {"x": {"from": 0, "to": 1, "cells": 48}},
+    "fields": {
+        "u": {
+            "diffusion": 1,
+            "reaction": "u - u^3 + (0.4 < t < 0.405) * 3000 * sin(9000 * t)",
+            "initial": "sin(2 * pi * x) + 0.3",
+            "boundary": "periodic",
+        }
+    },
+}
 
 
-def assert_same_files(folder, reference):
-    assert names_in(folder) == names_in(reference)
-    for name in set(names_in(folder)) - {"run.ckpt"}:
-        assert (folder / name).read_bytes() == (reference / name).read_bytes(), name
+def stop_after_every_plan(problem, folder, **options):
+    """Returns the record of each checkpoint on the way."""
+    files, plan, records = files_in(folder), (Ledger, "count"), []
+    stopped = interrupt(solve, problem, event=plan, **options, **files)
+    while stopped:
+        records.append(Checkpoint(files["checkpoint"]).record)
+        stopped = interrupt(resume, files["checkpoint"], event=plan)
+    return records
 
 
-def interrupt(run, *arguments, after=1, **options):
-    """Send the run a SIGTERM once it has taken `after` snapshots. Returns whether it stopped."""
-    snapshot, taken = Run._snapshot, []
+@pytest.mark.parametrize(
+    ("engine", "dtype"), [("fused", "float64"), ("fused", "float32"), ("array", "float32")]
+)
+def test_auto_resumes_bit_for_bit_from_each_phase(engine, dtype, tmp_path):
+    options = {"backend": "numpy", "engine": engine, "dtype": dtype, "snapshots": 3}
+    solve(CHANGING, **options, **files_in(tmp_path / "whole"))
+    records = stop_after_every_plan(CHANGING, tmp_path / "pieces", **options)
+    assert_same_files(tmp_path / "pieces", tmp_path / "whole")
+    changes = set(pairwise(record["method"] == "rkc3" for record in records))
+    assert {(False, True), (True, False)} <= changes
 
-    def signalling(self):
-        snapshot(self)
-        taken.append(None)
-        if len(taken) == after:
-            signal.raise_signal(signal.SIGTERM)
 
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(Run, "_snapshot", signalling)
-        try:
-            run(*arguments, **options)
-        except Interrupted:
-            return True
-    return False
+def test_rkc3_resumes_bit_for_bit_before_and_after_its_model_is_loaded(tmp_path):
+    options = {"backend": "numpy", "grid": 32, "method": "rkc3", "rtol": 1e-6, "atol": 1e-6}
+    solve(**options, **files_in(tmp_path / "whole"))
+    records = stop_after_every_plan("allen-cahn", tmp_path / "pieces", **options)
+    assert_same_files(tmp_path / "pieces", tmp_path / "whole")
+    assert {not r["ledger"]["controller"]["model"] for r in records} == {True, False}
 
 
 @pytest.mark.parametrize(
@@ -71,11 +91,18 @@ def interrupt(run, *arguments, after=1, **options):
     [
         {},
         {"method": "rkf45", "model": "perceptron"},
+        {"method": "bs3", "dtype": "float32"},
+        {"method": "rkc3", "dtype": "float32", "model": "hinge"},
         {"controller": "shrink", "t_end": 0.05},
+        {"controller": "shrink", "method": "rkc3", "t_end": 0.05, "rtol": 1e-6, "atol": 1e-6},
         {"controller": "classic", "t_end": 3},
+        {"controller": "classic", "method": "rkc3"},
         {"controller": "pi", "method": "bs3"},
+        {"controller": "pi", "method": "rkc3"},
         {"engine": "array", "t_end": 0.5},
         {"engine": "array", "method": "rkf45", "t_end": 0.5},
+        {"engine": "array", "method": "dp5", "dtype": "float32", "t_end": 0.5},
+        {"backend": "torch", "method": "rkc3", "dtype": "float32", "t_end": 0.5},
     ],
     ids=str,
 )
@@ -103,18 +130,16 @@ def test_arrays_in_memory_a_users_pair_and_the_plot_survive(tmp_path):
         solve, table, after=2, **options, plot=tmp_path / "p.png", checkpoint=tmp_path / "c"
     )
     np.testing.assert_array_equal(resume(tmp_path / "c").snapshots, whole.snapshots)
+    assert resume(tmp_path / "c", problem=table).t == whole.t
+    table["fields"]["u"]["initial"] += 1
+    with pytest.raises(InputError, match="cannot add or change the initial state"):
+        resume(tmp_path / "c", problem=table)
     assert (tmp_path / "p.png").read_bytes() == (tmp_path / "whole.png").read_bytes()
 
 
 def test_a_run_moves_from_the_gpu_to_the_cpu_and_back(tmp_path):
-    options = {
-        "method": "bs3",
-        "grid": 16,
-        "t_end": 12,
-        "rtol": 1e-6,
-        "atol": 1e-6,
-        "snapshots": 20,
-    }
+    options = {"method": "bs3", "grid": 16, "t_end": 12, "snapshots": 20}
+    options |= {"rtol": 1e-6, "atol": 1e-6}
     expected, checkpoint = solve(**options, backend="numpy"), tmp_path / "c"
     with emulated_cupy():
         assert interrupt(solve, **options, backend="cupy", checkpoint=checkpoint)
@@ -123,6 +148,28 @@ def test_a_run_moves_from_the_gpu_to_the_cpu_and_back(tmp_path):
         result = resume(checkpoint, backend="cupy")
         assert result.backend == "cupy"
         np.testing.assert_allclose(to_host(result.snapshots), expected.snapshots, atol=2e-5)
+
+
+@pytest.mark.parametrize("method", ["rkf45", "tsit5", "rkc3"])
+@pytest.mark.parametrize(("first", "then"), [("fused", "array"), ("array", "fused")])
+def test_a_run_moves_to_the_other_engine(method, first, then, tmp_path):
+    options = SHORT | {"method": method, "dtype": "float32", "engine": first}
+    assert interrupt(solve, after=2, **options, checkpoint=tmp_path / "c")
+    result = resume(tmp_path / "c", engine=then)
+    assert result.engine == then
+    np.testing.assert_allclose(result.snapshots, solve(**options).snapshots, atol=1e-4)
+
+
+def test_the_problem_may_be_given_again_with_its_fields_in_another_order(tmp_path):
+    table, options = (
+        tomllib.loads(BOX),
+        PLAIN | {"t_end": 2, "snapshots": 2, "controller": "learned"},
+    )
+    whole = solve(table, **options)
+    assert interrupt(solve, table, **options, checkpoint=tmp_path / "c")
+    table["fields"] = dict(reversed(table["fields"].items()))
+    result = resume(tmp_path / "c", problem=table, t_end=2)
+    np.testing.assert_array_equal(result.fields["u"], whole.fields["u"])
 
 
 @pytest.fixture
@@ -191,10 +238,10 @@ def test_a_damaged_checkpoint_is_refused_by_name_or_reads_as_before(checkpoint, 
 def test_a_checkpoint_has_no_pickle_and_a_version_that_is_checked(checkpoint, tmp_path):
     with np.load(checkpoint, allow_pickle=False) as archive:
         members = dict(archive)
-    assert json.loads(members["record.json"])["version"] == 1
+    assert json.loads(members["record.json"])["version"] == 2
     with zipfile.ZipFile(tmp_path / "future.ckpt", "w") as archive:
-        archive.writestr("record.json", '{"version": 2}')
-    with pytest.raises(InputError, match="format version 2"):
+        archive.writestr("record.json", '{"version": 3}')
+    with pytest.raises(InputError, match="format version 3"):
         resume(tmp_path / "future.ckpt")
 
 

@@ -8,8 +8,8 @@ from run_support import BLOW_UP, BOX, PLAIN
 
 import gpu_optml
 from gpu_optml import InputError, IntegrationError, Problem, solve
+from gpu_optml.core import memory
 from gpu_optml.core.arrays import to_host
-from gpu_optml.run import memory
 
 STUDY_AT_32 = 0.806190057728  # u[0, 0]
 

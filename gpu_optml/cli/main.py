@@ -13,6 +13,7 @@ from typing import Any
 
 from ..core.errors import InputError
 from ..equations.presets import preset_text
+from ..output.locks import remove_lock_files
 from ..run.api import resume, solve
 from ..run.launcher import launched, wait_to_speak, world
 from ..run.options import DEFAULT_PROBLEM
@@ -99,6 +100,7 @@ def _join_ranks() -> None:
 def _stop_at_once(number: int, frame: FrameType | None) -> None:
     """While there is nothing to save. An exception could get lost in an import or a compiler."""
     rank, size = launched()
+    remove_lock_files()
     time.sleep(wait_to_speak(rank, size))
     who = f"rank {rank} " if rank else ""
     os.write(2, f"gpu-optml: {who}stopped by {signal.Signals(number).name}\n".encode())

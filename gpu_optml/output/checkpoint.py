@@ -7,6 +7,7 @@ that the run holds in memory.
 
 import json
 import math
+import time
 import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -18,7 +19,7 @@ import numpy as np
 from numpy.lib import format as npy
 
 from ..core.errors import InputError
-from .files import replacing
+from .files import Target, has_content
 from .layout import row_spans
 from .migration import from_version_1
 from .npy import write_npy
@@ -29,17 +30,19 @@ _RECORD, _STATES = "record.json", "states.npy"
 _ARRAY, _PATH = "$array", "$path"
 # What zipfile, json and NumPy raise, depending on which bytes are wrong.
 _DAMAGE = (BadZipFile, EOFError, KeyError, OSError, RuntimeError, TypeError, ValueError, zlib.error)
+_ZIP_MAGIC, _FIRST_NAME_AT = b"PK\x03\x04", 30
+_ZIP_TICK = 2  # seconds, to which an archive rounds its times down
 
 
 def save_checkpoint(
-    path: Path,
+    target: Target,
     record: dict[str, Any],
     shape: tuple[int, ...],
     dtype: np.dtype,
     states: Iterable[np.ndarray],
 ) -> None:
     """`record` is made of JSON values, NumPy arrays and the paths of the run's files."""
-    with replacing(path) as draft, ZipFile(draft, "w") as archive:
+    with target.replacing() as draft, ZipFile(draft, "w") as archive:
 
         def encode(value: Any) -> Any:
             if isinstance(value, Path):
@@ -51,10 +54,20 @@ def save_checkpoint(
                 npy.write_array(member, value, allow_pickle=False)
             return {_ARRAY: name}
 
-        head = {"version": VERSION, "folder": str(path.parent)}
+        head = {"version": VERSION, "folder": str(target.path.parent)}
         archive.writestr(_RECORD, json.dumps(head | record, default=encode))
         with archive.open(_STATES, "w", force_zip64=True) as member:
             write_npy(member, shape, dtype, states)
+
+
+def is_checkpoint(path: Path) -> bool:
+    """Whether it starts like one, of any version, and whole or not."""
+    if not has_content(path):
+        return False
+    with path.open("rb") as file:
+        start = file.read(2 * _FIRST_NAME_AT)
+    first = (_RECORD.encode(), b"array0.npy")
+    return start.startswith(_ZIP_MAGIC) and start.startswith(first, _FIRST_NAME_AT)
 
 
 class Checkpoint:
@@ -63,7 +76,12 @@ class Checkpoint:
         if not path.is_file():
             raise InputError(f"{path}: no such checkpoint; give the file that --checkpoint named")
         with self._archive() as archive:
-            text = archive.read(_RECORD)
+            text, entry = archive.read(_RECORD), archive.getinfo(_RECORD)
+            #: Tells this checkpoint from the one that replaces it.
+            self.checksum = entry.CRC
+            # A copy has a later time of its own, and the archive's has no time zone.
+            dated = time.mktime((*entry.date_time, 0, 0, -1)) + _ZIP_TICK
+            self.written = min(path.stat().st_mtime, dated)
             paths: list[Path] = []
             head = json.loads(text, object_hook=lambda item: _collect(item, paths))
             version = head["version"]
@@ -75,16 +93,28 @@ class Checkpoint:
                 self._moved = self._has_moved(paths)
                 self.record = json.loads(text, object_hook=lambda item: self._decode(item, archive))
                 if version == 1:
-                    self.record = from_version_1(self.record)
+                    self.record = from_version_1(
+                        self.record, any(map(Path.exists, self.partial_files))
+                    )
         if version not in (1, VERSION):
             raise InputError(
                 f"{path}: the checkpoint has format version {version}, and this gpu-optml reads "
                 f"up to version {VERSION}; resume it with the release that wrote it"
             )
 
+    @property
+    def partial_files(self) -> list[Path]:
+        marks = (self.record["recorders"].get(option) for option in ("out", "steps"))
+        return [mark["path"] for mark in marks if mark and mark["path"]]
+
     def read_state(self, index: int, first_row: int, into: np.ndarray) -> None:
         """Fill `into` with some rows of every field of one state."""
         with self._archive() as archive, archive.open(_STATES) as member:
+            if self.checksum != archive.getinfo(_RECORD).CRC:
+                raise InputError(
+                    f"{self.path}: another run has just replaced the checkpoint; "
+                    "let that run finish, or stop it, and resume then"
+                )
             npy.read_magic(member)
             (_, fields, rows, *row), _, dtype = npy.read_array_header_1_0(member)
             start, row_bytes = member.tell(), math.prod(row) * dtype.itemsize
@@ -116,6 +146,8 @@ class Checkpoint:
         try:
             with ZipFile(self.path) as archive:
                 yield archive
+        except InputError:
+            raise
         except PermissionError as error:
             raise InputError(
                 f"{self.path}: cannot read the checkpoint: {error.strerror}"

@@ -43,6 +43,11 @@ class Layout:
     def dimensions(self) -> tuple[str, ...]:
         return (self.time, *self.axes)
 
+    @property
+    def attributes(self) -> dict[str, dict[str, str]]:
+        """By variable. Without this one, VTK takes time for an axis of space."""
+        return {self.time: {"axis": "T"}}
+
 
 def row_spans(shape: Sequence[int]) -> Iterator[slice]:
     """Slices along the first axis, each small enough to copy at no cost in memory."""

@@ -50,13 +50,15 @@ def new_netcdf(
                 file.dimensions = dict(zip(layout.dimensions, sizes, strict=True))
                 for name, centres in layout.coordinates.items():
                     file.create_variable(name, (name,), data=centres)
-                yield [
-                    file.create_variable(layout.time, (layout.time,), np.float64),
-                    *(
-                        file.create_variable(n, layout.dimensions, layout.dtype)
-                        for n in layout.fields
-                    ),
+                times = file.create_variable(layout.time, (layout.time,), np.float64)
+                fields = [
+                    file.create_variable(name, layout.dimensions, layout.dtype)
+                    for name in layout.fields
                 ]
+                for name, attributes in layout.attributes.items():
+                    # As characters: VTK does not read NetCDF-4's strings.
+                    file[name].attrs.update({k: np.bytes_(v) for k, v in attributes.items()})
+                yield [times, *fields]
         finally:
             if raw.error:
                 raise raw.error

@@ -1,13 +1,12 @@
 """The .npy format, written a few rows at a time."""
 
 from collections.abc import Iterable
-from pathlib import Path
 from typing import IO
 
 import numpy as np
 from numpy.lib import format as npy
 
-from .files import replacing
+from .files import Target
 from .layout import Layout
 
 
@@ -19,8 +18,8 @@ def write_npy(
         file.write(block.data.cast("B"))
 
 
-def save_npy(path: Path, layout: Layout, blocks: Iterable[np.ndarray]) -> None:
+def save_npy(target: Target, layout: Layout, blocks: Iterable[np.ndarray]) -> None:
     """One state. A single field gets no axis of its own."""
     shape = layout.shape if len(layout.fields) > 1 else layout.shape[1:]
-    with replacing(path) as draft, draft.open("wb") as file:
+    with target.replacing() as draft, draft.open("wb") as file:
         write_npy(file, shape, layout.dtype, blocks)

@@ -1,26 +1,31 @@
-"""Draws an data. It leaves pyplot, and so the caller's figures and backend, alone."""
+"""Draws the pictures. It leaves pyplot, and so the caller's figures and backend, alone."""
 
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 
 import numpy as np
-from matplotlib import colormaps
+from matplotlib import colormaps, rc_context
 from matplotlib.axes import Axes
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure, SubFigure
 from matplotlib.image import AxesImage
 from PIL import Image
 
-from .files import replacing
+from .files import Target
 from .plot_data import PlotData
 
 _DPI = 100
 _COLOURS = colormaps["viridis"]
 _MOST_FIELDS = 8
+#: With no date, and no random names in SVG, a resumed run draws the same bytes.
+_UNDATED: dict[str, dict[str, None]] = {
+    "png": {},
+    "svg": {"Date": None},
+    "pdf": {"CreationDate": None},
+}
 
 
-def save_plot(path: Path, data: PlotData, shown: np.ndarray, settings: dict[str, Any]) -> None:
+def save_plot(target: Target, data: PlotData, shown: np.ndarray, settings: dict[str, Any]) -> None:
     """Each field at the frames `shown`, above the step sizes and the model's accuracy."""
     height = len(_names(data)) * (0.75 + 1.75 * _aspect(data))
     figure = Figure((11, height + 3.2), _DPI, layout="constrained")
@@ -34,13 +39,14 @@ def save_plot(path: Path, data: PlotData, shown: np.ndarray, settings: dict[str,
     steps, accuracy = below.subplots(1, 2, width_ratios=[2, 1])
     _draw_steps(steps, data)
     _draw_accuracy(accuracy, data)
-    with replacing(path) as draft:
-        figure.savefig(draft, format=path.suffix[1:])
+    kind = target.path.suffix[1:]
+    with target.replacing() as draft, rc_context({"svg.hashsalt": "gpu-optml"}):
+        figure.savefig(draft, format=kind, metadata=_UNDATED[kind])
 
 
-def save_animation(path: Path, data: PlotData, settings: dict[str, Any]) -> None:
+def save_animation(target: Target, data: PlotData, settings: dict[str, Any]) -> None:
     first, *others = _movie(data, settings["problem"])
-    with replacing(path) as draft:
+    with target.replacing() as draft:
         first.save(draft, "GIF", save_all=True, append_images=others, duration=80, loop=0)
 
 

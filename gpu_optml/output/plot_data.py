@@ -1,11 +1,11 @@
 """Collects what the pictures show, in memory that does not grow with the grid or the run."""
 
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from ..core.arrays import Array, to_host
+from .files import Target
 from .layout import Layout
 
 _PANELS, _FRAMES = 5, 101
@@ -55,7 +55,7 @@ class PlotData:
     """Frames are thumbnails of the state: [field, x], or [field, y, x] in the middle plane of z."""
 
     def __init__(
-        self, plot: Path | None, animation: Path | None, layout: Layout, snapshots: int
+        self, plot: Target | None, animation: Target | None, layout: Layout, snapshots: int
     ) -> None:
         self.plot, self.animation, self.layout = plot, animation, layout
         self._wanted = set(spread(snapshots, _FRAMES if animation else _PANELS).tolist())

@@ -2,16 +2,15 @@
 
 import csv
 import io
-from pathlib import Path
 
 import numpy as np
 
-from .files import rename, writing
+from .files import Target, writing
 from .partial import PartialFile
 
 
 class StepsFile(PartialFile):
-    def __init__(self, target: Path) -> None:
+    def __init__(self, target: Target) -> None:
         super().__init__(target, b"t,h,error,accepted,method\n")
 
     def add(self, method: str, attempts: np.ndarray) -> None:
@@ -21,6 +20,7 @@ class StepsFile(PartialFile):
         self.extend([text.getvalue().encode()])
 
     def publish(self) -> None:
-        with writing(self.target):
-            rename(self.path, self.target.resolve())
+        self._check_intact()
+        with writing(self.target.path):
+            self.target.replace_with(self.path)
         self.close()

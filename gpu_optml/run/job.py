@@ -2,8 +2,10 @@
 
 import json
 import os
+import zlib
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +14,7 @@ import numpy as np
 from ..core.errors import InputError
 from ..core.precision import smallest_rtol
 from ..equations.file import Problem
+from ..equations.paths import pinned_path
 from ..equations.presets import preset_names
 from ..methods.pairs import Tableau
 from ..output.checkpoint import Checkpoint
@@ -37,12 +40,28 @@ class Job:
         """The problem as JSON values, with a stand-in for an initial state held in memory."""
         return json.loads(json.dumps(self.problem.table, default=lambda _: _IN_MEMORY))
 
+    @property
+    def definition(self) -> str:
+        return json.dumps(self.table)
+
+    @cached_property
+    def array_checksums(self) -> dict[str, int] | None:
+        """Of the initial states that `table` only stands in for. Format 1 did not keep them."""
+        if self.saved:
+            return self.saved.record["job"].get("arrays")
+        return {
+            field.name: zlib.crc32(np.ascontiguousarray(field.initial, float).data)
+            for field in self.problem.description.fields
+            if isinstance(field.initial, np.ndarray)
+        }
+
     def record(self) -> dict[str, Any]:
         """What a checkpoint needs to make this job again."""
         keywords = self.options.keywords()
         del keywords["checkpoint"], keywords["log"], keywords["progress"]
         keywords["method"] = method_record(keywords["method"])
-        return {"name": self.name, "problem": self.table, "options": keywords}
+        problem = {"name": self.name, "problem": self.table, "arrays": self.array_checksums}
+        return problem | {"options": keywords}
 
 
 def method_record(method: str | Tableau) -> Any:
@@ -96,7 +115,7 @@ def _check_tolerances(problem: Problem, dtype: str) -> None:
 
 
 def resumed_job(path: Any, source: Any, keywords: Mapping[str, Any], team: Team) -> Job:
-    saved = Checkpoint(Path(path).expanduser().absolute(), verify=team.leads)
+    saved = Checkpoint(pinned_path(path), verify=team.leads)
     record = saved.record["job"]
     before = {**record["options"], "checkpoint": saved.path}
     if not isinstance(before["method"], str):
@@ -116,10 +135,15 @@ def resumed_job(path: Any, source: Any, keywords: Mapping[str, Any], team: Team)
         changes.append("the kind of output file")
     if job.table != record["problem"]:
         changes.append("the problem")
+    elif source is not None and record.get("arrays") not in (None, job.array_checksums):
+        changes.append("the initial state")
     if changes:
         raise InputError(
             f"{saved.path}: a resumed run cannot add or change {', '.join(changes)}; "
-            "leave that out, or start a new run"
+            "leave that out; to start afresh, leave out --resume and name a new checkpoint"
         )
-    inputs = job.inputs if new.checkpoint == saved.path else (*job.inputs, saved.path)
-    return Job(record["name"], job.problem, new, inputs, saved)
+    # A table that is equal may have its fields in another order than the saved state has.
+    problem = job.problem if source is None else Problem(record["problem"])
+    in_place = new.checkpoint and os.path.realpath(new.checkpoint) == str(saved.path.resolve())
+    inputs = job.inputs if in_place else (*job.inputs, saved.path)
+    return Job(record["name"], problem, new, inputs, saved)

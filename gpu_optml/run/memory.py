@@ -6,7 +6,7 @@ from .backend import Backend
 from .team import Team
 
 #: The most copies of the state that a run holds, temporaries included.
-_COPIES = {"fused": 10, "array": 20}
+_COPIES = {"fused": 14, "array": 20}
 #: On the host of a GPU run, while the initial state is worked out in float64.
 _HOST_BYTES_PER_VALUE = 24
 

@@ -10,6 +10,7 @@ from typing import Any
 
 from ..control.settings import ControlSettings
 from ..core.errors import InputError, suggestion
+from ..equations.paths import pinned_path
 
 DEFAULT_PROBLEM = "allen-cahn"
 CHOICES = {
@@ -107,7 +108,7 @@ class Options:
 def _file(name: str, value: Any) -> Path:
     if not isinstance(value, str | os.PathLike) or not os.fspath(value):
         raise InputError(f"{name} must be a file's path, not {value!r}")
-    path = Path(value).expanduser().absolute()
+    path = pinned_path(value)
     if FILES[name] and path.suffix not in FILES[name]:
         raise InputError(f"{name} must end in {' or '.join(FILES[name])}, not {path.name!r}")
     return path

@@ -1,6 +1,5 @@
 """What watches a run go by: each recorder fills one kind of file, or one part of the result."""
 
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -8,10 +7,12 @@ from array_api_compat import array_namespace, device
 
 from ..core.arrays import Array, to_host
 from ..core.plan import Controller, Log
+from ..output.files import Target
 from ..output.journal import SnapshotJournal
 from ..output.layout import Layout
 from ..output.npy import save_npy
 from ..output.plot_data import PlotData
+from ..output.published import PublishedSnapshots, stamp_of
 from ..output.steps import StepsFile
 from .team import Team
 
@@ -39,16 +40,17 @@ class Recorder:
 
 
 class FinalState(Recorder):
-    def __init__(self, path: Path, layout: Layout, team: Team) -> None:
-        self._path, self._layout, self._team = path, layout, team
+    def __init__(self, target: Target, layout: Layout, team: Team) -> None:
+        self._target, self._layout, self._team = target, layout, team
 
     def publish(self, state: Array, settings: dict[str, Any]) -> None:
-        self._team.deliver([state], lambda blocks: save_npy(self._path, self._layout, blocks))
+        self._team.deliver([state], lambda blocks: save_npy(self._target, self._layout, blocks))
 
 
 class SnapshotsOnDisk(Recorder):
-    def __init__(self, path: Path, layout: Layout, team: Team) -> None:
-        self._journal, self._team = SnapshotJournal(path, layout), team
+    def __init__(self, target: Target, layout: Layout, definition: str, team: Team) -> None:
+        self._journal, self._team = SnapshotJournal(target, layout, definition), team
+        self._layout = layout
 
     def open(self, saved: Any) -> None:
         self._team.lead(lambda: self._journal.open(saved))
@@ -62,6 +64,11 @@ class SnapshotsOnDisk(Recorder):
     def publish(self, state: Array, settings: dict[str, Any]) -> None:
         self._team.lead(lambda: self._journal.publish(settings))
 
+    def published(self) -> PublishedSnapshots:
+        path = self._journal.target.real
+        facts = (path, self._journal.mark(), stamp_of(path)) if self._team.leads else None
+        return PublishedSnapshots(self._layout, *self._team.gather(facts)[0])
+
     def close(self) -> str | None:
         left = self._journal.close()
         return (
@@ -73,16 +80,14 @@ class SnapshotsInMemory(Recorder):
     def __init__(self, count: int, like: Array) -> None:
         xp = array_namespace(like)
         self.states = xp.empty((count, *like.shape), dtype=like.dtype, device=device(like))
-        self.count = 0
 
     def snapshot(self, index: int, t: float, state: Array) -> None:
         self.states[index, ...] = state
-        self.count = index + 1
 
 
 class StepsOnDisk(Recorder):
-    def __init__(self, path: Path, team: Team) -> None:
-        self._file, self._team = StepsFile(path), team
+    def __init__(self, target: Target, team: Team) -> None:
+        self._file, self._team = StepsFile(target), team
 
     def open(self, saved: Any) -> None:
         self._team.lead(lambda: self._file.open(saved))

@@ -1,13 +1,13 @@
 """What a finished run gives back."""
 
 from dataclasses import dataclass
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from ..core.arrays import Array, to_host
 from ..output.layout import Layout
+from ..output.published import PublishedSnapshots
 
 if TYPE_CHECKING:
     import xarray
@@ -62,6 +62,7 @@ class Result(Summary):
     rows: slice
     layout: Layout
     settings: dict[str, Any]
+    _published: PublishedSnapshots | None
 
     @property
     def fields(self) -> dict[str, Array]:
@@ -80,8 +81,8 @@ class Result(Summary):
         """The snapshots, or else the final state, laid out like the NetCDF file, on the host."""
         import xarray
 
-        if Path(out := self.files.get("out", "")).suffix == ".nc":
-            return xarray.open_dataset(out, engine="h5netcdf")
+        if self._published:
+            return self._published.open_dataset()
         layout, kept = self.layout, self.snapshots is not None
         times = self.times if kept else np.array([self.t])
         values = to_host(self.snapshots if kept else self.state[None, ...])
@@ -89,6 +90,9 @@ class Result(Summary):
             values = values[:, None]
         return xarray.Dataset(
             {name: (layout.dimensions, values[:, i]) for i, name in enumerate(layout.fields)},
-            coords={layout.time: times, **self.coordinates},
+            coords={
+                layout.time: (layout.time, times, layout.attributes[layout.time]),
+                **self.coordinates,
+            },
             attrs=self.settings,
         )

@@ -1,8 +1,8 @@
 """Carries a job from its first step, or its checkpoint, to its files and its result."""
 
-import json
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager
+from dataclasses import replace
 from time import monotonic, perf_counter
 from typing import Any
 
@@ -10,23 +10,26 @@ import numpy as np
 from array_api_compat import array_namespace
 
 from ..control.factory import make_controller
-from ..core.cursor import LASTING, UNDERFLOW
+from ..core.arrays import Array
+from ..core.cursor import UNDERFLOW
 from ..core.errors import IntegrationError
 from ..core.loop import integrate
 from ..equations.algebra import needs_positive
 from ..equations.description import field_symbol
-from ..equations.forcing import switch_times, turning_times
+from ..equations.forcing import Forcing
 from ..methods import METHODS
-from ..output.checkpoint import save_checkpoint
+from ..output.checkpoint import Checkpoint, save_checkpoint
 from ..output.layout import Layout
 from ..output.plot_data import PlotData
 from ..output.progress import progress_bar
-from . import recorders
+from . import recorders, restart
+from .claims import Claims, resume_option
 from .job import Job
 from .ledger import Ledger
 from .result import Result, Summary
 from .setup import Placement, keeps_snapshots, set_up
 from .signals import Interrupted, SignalLatch, handling_signals
+from .summary import output_settings, summarise
 from .team import Team, join_team
 
 
@@ -35,26 +38,29 @@ def carry_out(make_job: Callable[[Team], Job], comm: Any, started: float) -> Res
     with team.guard():
         with team.together():
             job = make_job(team)
-        placement = set_up(job, team)
-        with closing(placement.engine):
-            return Run(job, placement, team, started).complete()
+        claims = Claims(job)
+        with claims.held(team):
+            placement = set_up(job, team)
+            with closing(placement.engine):
+                return Run(job, claims, placement, team, started).complete()
 
 
 class Run:
     """The loop, with its recorders and checkpoints. Every rank makes the same calls."""
 
-    def __init__(self, job: Job, placement: Placement, team: Team, started: float) -> None:
-        self.job, self.placement, self.team, self.started = job, placement, team, started
+    def __init__(
+        self, job: Job, claims: Claims, placement: Placement, team: Team, started: float
+    ) -> None:
+        self.job, self.claims, self.placement, self.team = job, claims, placement, team
+        self.started = started
         self.options, self.engine = options, engine = job.options, placement.engine
         self.layout = Layout(job.problem.description, np.dtype(options.dtype))
         self.rows = slice(placement.slab.start, placement.slab.stop)
         self.times = np.linspace(0, engine.t_end, options.intervals + bool(options.intervals))
         # Unlike processors may round differently, so all ranks take the leader's.
-        description = job.problem.description
-        turns, self.switches = team.gather((turning_times(description), switch_times(description)))[
-            0
-        ]
-        self.stops = np.union1d(self.times, turns)
+        forcing = Forcing(job.problem.description)
+        self.stops = np.union1d(self.times, team.gather(forcing.turns())[0])
+        self.switches = team.leaders(forcing.switches())
         self.taken = 0  # snapshots so far
         self.last_method = ""
         self.checkpoint_time: float | None = None
@@ -81,14 +87,17 @@ class Run:
             )
             self.setup_seconds = perf_counter() - self.started - self.engine.setup_seconds
             self._advance(latch, show)
-            settings = self._settings()
+            settings = output_settings(self.job, self._summary())
             for recorder in self.recorders.values():
                 self.ledger.output(recorder.publish, self.engine.state, settings)
+            if self.claims.checkpoint:
+                self.ledger.output(self.team.lead, self.claims.note_outputs)
+                self.ledger.output(self._save, True)
         return self._result(settings)
 
     def _advance(self, latch: SignalLatch, show: Callable[[float], object]) -> None:
         engine, ledger, cursor = self.engine, self.ledger, self.engine.cursor
-        due = monotonic()  # the first plan's checkpoint replaces any of an older run
+        due = monotonic()  # the first plan's checkpoint replaces that of a finished run
         ledger.start()
         if not self.taken:
             self._snapshot()
@@ -104,7 +113,9 @@ class Run:
                 continue  # the loop raises next, and the last checkpoint stays
             signals, dues = zip(*self.team.gather((latch.number, monotonic() >= due)), strict=True)
             finished = cursor.t == engine.t_end
-            if self.options.checkpoint and (dues[0] or any(signals) or finished):
+            # At the end too, if there is output to write, since that may fail.
+            at_risk = finished and len(self.options.files) > 1
+            if self.options.checkpoint and (dues[0] or any(signals) or at_risk):
                 ledger.output(self._save)
                 due = monotonic() + self.options.checkpoint_every
             if any(signals) and not finished:
@@ -120,17 +131,18 @@ class Run:
 
     def _recorders(self) -> Iterator[tuple[str, recorders.Recorder | None]]:
         """In the order of publishing: the data before the pictures."""
-        options, layout, team = self.options, self.layout, self.team
-        if options.out:
-            kind = recorders.SnapshotsOnDisk if options.writes_netcdf else recorders.FinalState
-            yield "out", kind(options.out, layout, team)
-        if options.steps:
-            yield "steps", recorders.StepsOnDisk(options.steps, team)
-        if options.plot or options.animation:
-            data = PlotData(options.plot, options.animation, layout, len(self.times))
+        targets, layout, team = self.claims.targets, self.layout, self.team
+        if (out := targets.get("out")) and self.options.writes_netcdf:
+            yield "out", recorders.SnapshotsOnDisk(out, layout, self.job.definition, team)
+        elif out:
+            yield "out", recorders.FinalState(out, layout, team)
+        if "steps" in targets:
+            yield "steps", recorders.StepsOnDisk(targets["steps"], team)
+        if "plot" in targets or "animation" in targets:
+            data = PlotData(targets.get("plot"), targets.get("animation"), layout, len(self.times))
             yield "pictures", recorders.Pictures(data, self.rows, self.controller, team)
         yield "snapshots", self.snapshots
-        yield "log", self.attempts if options.log else None
+        yield "log", self.attempts if self.options.log else None
 
     @contextmanager
     def _recording(self) -> Iterator[None]:
@@ -139,7 +151,8 @@ class Run:
         try:
             for name, recorder in self.recorders.items():
                 recorder.open(saved and saved.record["recorders"].get(name))
-            self._restore()
+            if saved:
+                self._restore(saved)
             yield
         except BaseException as error:
             if isinstance(error, IntegrationError) and "NaN" in error.cause:
@@ -147,14 +160,14 @@ class Run:
             for recorder in self.recorders.values():
                 if left := recorder.close():
                     error.add_note(left)
-            if self.checkpoint_time is not None:
+            if self.claims.checkpoint and self.checkpoint_time is not None:
                 error.add_note(
                     f"the checkpoint at t = {self.checkpoint_time:.9g} goes on with "
-                    f"--resume {self.options.checkpoint}"
+                    + resume_option(self.claims.checkpoint)
                 )
             if isinstance(error, IntegrationError | Interrupted):
                 self.ledger.settle()
-                error.summary = self._summary(files={}).summary()  # type: ignore[union-attr]
+                error.summary = self._summary().summary()  # type: ignore[union-attr]
             raise
 
     def _explain_nan(self, error: IntegrationError) -> None:
@@ -166,18 +179,17 @@ class Run:
                     f"push just below 0: try max({field.name}, 0) there, or 1e-30 for 0 in a log"
                 )
 
-    def _save(self) -> None:
-        path, cursor = self.options.checkpoint, self.engine.cursor
-        assert path is not None
-        kept = self.engine.kept()
-        snapshots = self.snapshots.states[: self.taken] if self.snapshots else ()
-        states = [self.engine.state, *kept.values(), *snapshots]
+    def _save(self, finished: bool = False) -> None:
+        """A run is `finished` once all of its outputs are written."""
+        target = self.claims.checkpoint
+        assert target is not None
+        of_engine, states = restart.capture(self.engine, self._snapshots_in_memory())
 
         def record() -> dict[str, Any]:
-            return {
+            return of_engine | {
                 "job": self.job.record(),
-                "cursor": {name: getattr(cursor, name) for name in LASTING},
-                "kept": list(kept),
+                "finished": finished,
+                "replaceable": self.claims.replaceable,
                 "method": self.last_method,
                 "snapshots": self.taken,
                 "ledger": self.ledger.state_dict(),
@@ -186,77 +198,31 @@ class Run:
 
         shape, dtype = (len(states), *self.layout.shape), self.layout.dtype
         self.team.deliver(
-            states, lambda parts: save_checkpoint(path, record(), shape, dtype, parts)
+            states, lambda parts: save_checkpoint(target, record(), shape, dtype, parts)
         )
-        self.checkpoint_time = cursor.t
+        self.checkpoint_time = self.engine.cursor.t
 
-    def _restore(self) -> None:
-        saved, engine = self.job.saved, self.engine
-        if saved is None:
-            return
-        record = saved.record
-        self.taken, self.last_method = record["snapshots"], record["method"]
-        self.ledger.load_state_dict(record["ledger"])
-        method = self.options.control.method
-        # The slope that `use` works out again was counted already, so the counts come after it.
-        engine.cursor.t = record["cursor"]["t"]
-        engine.use(METHODS[self.last_method] if isinstance(method, str) else method)
-        for name, value in record["cursor"].items():
-            setattr(engine.cursor, name, value)
-        arrays = [engine.kept()[name] for name in record["kept"]]
-        arrays += self.snapshots.states[: self.taken] if self.snapshots else ()
-        state = np.empty(engine.state.shape, self.layout.dtype)
-        for index, array in enumerate(arrays, 1):
-            saved.read_state(index, self.rows.start, state)
-            array[...] = self.placement.backend.to_device(state)
+    def _restore(self, saved: Checkpoint) -> None:
+        self.taken, self.last_method = saved.record["snapshots"], saved.record["method"]
+        self.ledger.load_state_dict(saved.record["ledger"])
+        named = self.options.control.method
+        method = METHODS[self.last_method] if isinstance(named, str) else named
+        restart.restore(saved, self.placement, method, self._snapshots_in_memory())
         if saved.path == self.options.checkpoint:
-            self.checkpoint_time = engine.cursor.t
+            self.checkpoint_time = self.engine.cursor.t
 
-    def _summary(self, files: dict[str, str]) -> Summary:
-        engine, description, seconds = self.engine, self.layout.description, self.ledger.seconds
-        return Summary(
-            problem=self.job.name,
-            shape=description.shape,
-            t=engine.cursor.t,
-            rtol=description.rtol,
-            atol=description.atol,
-            accepted=engine.cursor.accepted,
-            rejected=engine.cursor.rejected,
-            rhs_evals=engine.cursor.evaluations,
-            solve_seconds=seconds["solve"],
-            training_seconds=seconds["training"],
-            setup_seconds=self.setup_seconds + engine.setup_seconds,
-            output_seconds=seconds["output"],
-            backend=self.placement.backend.name,
-            device=engine.device_name,
-            engine=engine.name,
-            dtype=self.options.dtype,
-            method=self.ledger.method,
-            methods=dict(self.ledger.attempts),
-            controller=self.options.control.controller,
-            ranks=self.team.size,
-            files=files,
-        )
+    def _snapshots_in_memory(self) -> list[Array]:
+        return [self.snapshots.states[i, ...] for i in range(self.taken)] if self.snapshots else []
 
-    def _settings(self) -> dict[str, Any]:
-        """The output's attributes. Nothing here depends on the clock, or on a resume."""
-        summary, control = self._summary({}), self.options.control
-        names = "problem rtol atol accepted rejected rhs_evals backend engine dtype method"
-        model = control.model if isinstance(control.model, str) else type(control.model).__name__
-        return {
-            **vars(control),
-            **{name: getattr(summary, name) for name in names.split()},
-            "model": model,
-            "threshold": control.trust_above,
-            "t_end": self.engine.t_end,
-            "definition": json.dumps(self.job.table),
-        }
+    def _summary(self) -> Summary:
+        return summarise(self.job, self.placement, self.ledger, self.team.size, self.setup_seconds)
 
     def _result(self, settings: dict[str, Any]) -> Result:
-        state = self.engine.state
+        state, out = self.engine.state, self.recorders.get("out")
         field = 0 if state.shape[0] == 1 else slice(None)
+        files = {name: str(path) for name, path in self.options.files.items()}
         return Result(
-            **vars(self._summary({name: str(path) for name, path in self.options.files.items()})),
+            **vars(replace(self._summary(), files=files)),
             state=array_namespace(state).asarray(state[field, ...], copy=True),
             times=self.times,
             snapshots=self.snapshots.states[:, field, ...] if self.snapshots else None,
@@ -264,4 +230,5 @@ class Run:
             rows=self.rows,
             layout=self.layout,
             settings=settings,
+            _published=out.published() if isinstance(out, recorders.SnapshotsOnDisk) else None,
         )

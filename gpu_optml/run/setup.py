@@ -15,7 +15,7 @@ from ..discrete.grid import Grid
 from ..discrete.initial import initial_state
 from ..discrete.lowering import lower
 from ..equations.description import Slab
-from ..output.files import check_targets
+from ..equations.forcing import Forcing
 from .backend import Backend, choose_backend
 from .job import Job, method_record
 from .memory import check_memory
@@ -42,8 +42,6 @@ def keeps_snapshots(job: Job) -> bool:
 def set_up(job: Job, team: Team) -> Placement:
     options, description = job.options, job.problem.description
     with team.together():
-        if team.leads:
-            check_targets(options.files, job.inputs)
         backend = choose_backend(options, team)
         program = lower(description)
         halo = _HALO_STAGES * program.reach(program.dimensions - 1) if team.size > 1 else 0
@@ -64,7 +62,8 @@ def set_up(job: Job, team: Team) -> Placement:
 
 def _engine(job: Job, backend: Backend, grid: Grid, slabs: list[Slab], team: Team) -> Engine:
     description, threads = grid.description, job.options.threads or team.threads
-    y0, goal = _state(job, grid), Goal(0.0, description.t_end, description.rtol, description.atol)
+    y0, pulse = _state(job, grid), Forcing(description).pulse
+    goal = Goal(0.0, description.t_end, description.rtol, description.atol, math.inf, pulse, pulse)
     if backend.engine == "array":
         return backend.array_engine(grid, y0, goal)
     if team.size == 1:
@@ -121,13 +120,14 @@ def _check_agreement(job: Job, backend: Backend, team: Team) -> None:
         return
     options = job.options
     control = {**vars(options.control), "method": method_record(options.control.method)}
-    mine = repr((job.table, control, options.dtype, options.intervals, list(options.files)))
+    start = job.saved.checksum if job.saved else job.array_checksums
+    mine = repr((job.table, start, control, options.dtype, options.intervals, list(options.files)))
     requests, backends = zip(*team.gather((mine, backend.name)), strict=True)
     with team.together():
         if len(set(backends)) > 1:
             raise InputError("only some of the ranks find a GPU: name one backend for all")
         if len(set(requests)) > 1:
             raise InputError(
-                "the ranks ask for different runs: give all the same problem and options, "
-                "or pass comm=MPI.COMM_SELF to let each solve its own"
+                "the ranks ask for different runs: give all the same problem, initial arrays and "
+                "options, or pass comm=MPI.COMM_SELF to let each solve its own"
             )

@@ -32,6 +32,10 @@ class Team:
         """Every rank's `value`, in rank order."""
         return [value]
 
+    def leaders(self, values: Iterator[Any]) -> Iterator[Any]:
+        """The leader's `values`, on every rank, as they are asked for."""
+        return iter(lambda: self.gather(next(values, None) if self.leads else None)[0], None)
+
     @contextmanager
     def together(self) -> Iterator[None]:
         """Work with no communication in it. If it fails on any rank, it raises on all."""

@@ -1,0 +1,35 @@
+"""Carries an engine's cursor and arrays, and any snapshots in memory, through a checkpoint."""
+
+from typing import Any
+
+import numpy as np
+
+from ..core.arrays import Array
+from ..core.cursor import LASTING
+from ..core.engine import Engine
+from ..core.system import Method
+from ..output.checkpoint import Checkpoint
+from .setup import Placement
+
+
+def capture(engine: Engine, snapshots: list[Array]) -> tuple[dict[str, Any], list[Array]]:
+    """The engine's part of a checkpoint's record, and the checkpoint's states."""
+    kept, cursor = engine.kept(), {name: getattr(engine.cursor, name) for name in LASTING}
+    return {"cursor": cursor, "kept": list(kept)}, [engine.state, *kept.values(), *snapshots]
+
+
+def restore(
+    saved: Checkpoint, placement: Placement, method: Method, snapshots: list[Array]
+) -> None:
+    """The engine was made with the checkpoint's state. This gives it the rest."""
+    engine, record = placement.engine, saved.record
+    # The slope that `use` works out again was counted already, so the counts come after it.
+    engine.cursor.t = record["cursor"]["t"]
+    engine.use(method)
+    for name, value in record["cursor"].items():
+        setattr(engine.cursor, name, value)
+    kept = engine.kept()
+    state = np.empty(engine.state.shape, record["job"]["options"]["dtype"])
+    for index, array in enumerate([*(kept[name] for name in record["kept"]), *snapshots], 1):
+        saved.read_state(index, placement.slab.start, state)
+        array[...] = placement.backend.to_device(state)
