@@ -21,6 +21,11 @@ def to_host(array: Array) -> np.ndarray:
     return np.asarray(array)
 
 
+def to_floats(vector: Array) -> list[float]:
+    """In one read, if the library offers that. The standard only has one number at a time."""
+    return vector.tolist() if hasattr(vector, "tolist") else [float(x) for x in vector]
+
+
 def namespace_of(array: Array) -> Namespace:
     """NumPy follows the standard by itself, and its compat layer is slow to call and import."""
     return np if isinstance(array, np.ndarray) else array_namespace(array)
@@ -30,7 +35,24 @@ def product_for(array: Array) -> Callable[[Array, Array], Array]:
     """`@` for vectors and matrices. Where there is a `dot` for both, it has less overhead."""
     if isinstance(array, np.ndarray) or is_cupy_array(array):
         return type(array).dot
-    return operator.matmul
+    return _torch_product if is_torch_array(array) else operator.matmul
+
+
+def _torch_product(a: Array, b: Array) -> Array:
+    """torch.autocast leaves alone a call with `out`, and no setting lowers `mv`'s precision."""
+    import torch
+
+    if (a.ndim, b.ndim) == (1, 2):
+        return torch.mv(b.T, a, out=b.new_empty(b.shape[1]))
+    return torch.matmul(a, b, out=b.new_empty((*a.shape[:-1], *b.shape[1:])))
+
+
+def larger_size(xp: Namespace, a: Array, b: Array) -> Array:
+    """max(|a|, |b|). The standard has no `out`, which saves an array."""
+    size = abs(a)
+    if isinstance(size, np.ndarray) or is_cupy_array(size) or is_torch_array(size):
+        return xp.maximum(size, abs(b), out=size)
+    return xp.maximum(size, abs(b))
 
 
 def reshaped(array: Array, shape: tuple[int, ...]) -> Array:

@@ -27,23 +27,31 @@ _LARGEST_SHARE = 0.01  # of a step's change, that its error may be
 _LEAST_ERROR = 1e-8  # without it, a decay to 0 or a start from zeros would never be small enough
 # Errors within this many roundings of the state mean nothing. float32 has no digits to spare.
 _ROUNDINGS, _SINGLE_ROUNDINGS = 1000, 10
-# No step across a jump in the forcing is small beside its own change, so the rule for small
-# motion lapses for steps that are shorter than this share of t.
-_JUMP_WIDTH = 1e-9
+# No step across a jump in f has an error that is small beside its change, and a state may slide
+# along such a jump for good. So the rule for small motion lapses at steps of this share of t.
+_JUMP_WIDTH = 1e-5
+# A pair underrates the error of a step across a jump, which shows as a sudden rise in the error.
+_JUMP_UNDERRATING, _USUAL_RISE = 50.0, 30.0
+_PHASE_WEIGHT = 4.0  # coupled fields may oscillate, and then a patch's errors add up in its phase
 
 
 @dataclass(slots=True)
 class ErrorTest:
     kind: int
+    order: int  # of the error estimate
     size: int  # values in the whole state
     fields: int
     share: float  # of the largest change in a field, that its largest error may be
     round_off: float  # relative to the state
 
     @classmethod
-    def make(cls, kind: int, size: int, fields: int, rtol: float, epsilon: float) -> "ErrorTest":
+    def make(
+        cls, kind: int, order: int, size: int, fields: int, rtol: float, epsilon: float
+    ) -> "ErrorTest":
         roundings = _SINGLE_ROUNDINGS if is_single(epsilon) else _ROUNDINGS
-        return cls(kind, size, fields, min(_LARGEST_SHARE, math.sqrt(rtol)), roundings * epsilon)
+        return cls(
+            kind, order, size, fields, min(_LARGEST_SHARE, math.sqrt(rtol)), roundings * epsilon
+        )
 
     def error(self, c: Cursor, measures: Floats) -> float:
         """At most 1 if the attempt passes; NaN if it met one."""
@@ -57,18 +65,30 @@ class ErrorTest:
             if self.kind == STRICT:
                 error = max(error, peak)
             else:
-                excess = peak / (USUAL_PEAK * mean)
-                error = max(error, min(peak, mean * excess * excess))
+                error = max(error, self._outlier(peak, mean))
             speeds_up = c.h * measures[row + SPEED] > measures[row + CHANGE]
             if self.kind == STRICT or (self.kind == SEEDS and speeds_up):
                 allowed = self._beside_motion(c, measures, row)
                 if allowed < 1.0:
                     error = max(error, peak / allowed)
+        if self.kind == SEEDS and c.pulse < math.inf and c.previous_step > 0.0:
+            expected = c.previous_error * (c.h / c.previous_step) ** self.order
+            error *= min(max(error / (_USUAL_RISE * expected), 1.0), _JUMP_UNDERRATING)
         return error
+
+    def _outlier(self, peak: float, mean: float) -> float:
+        excess = peak / (USUAL_PEAK * mean)
+        if self.fields == 1:
+            return min(peak, mean * excess * excess)
+        return min(_PHASE_WEIGHT * peak, mean * excess**6.0)
 
     def _beside_motion(self, c: Cursor, measures: Floats, row: int) -> float:
         """The error that a field may have, for an instability below atol to keep its time."""
-        change = measures[row + CHANGE]
-        noise = self.round_off * (4.0 + c.h * c.radius) * measures[row + SIZE]
-        jump = _JUMP_WIDTH * abs(c.t) / c.h * max(change, c.h * measures[row + SPEED])
-        return self.share * change + _LEAST_ERROR + noise + jump
+        change, size, share = measures[row + CHANGE], measures[row + SIZE], self.share
+        if size * _LARGEST_SHARE * _LARGEST_SHARE > 1.0:
+            # The field is no seed, and 1 / size is its true rtol, however small the given one.
+            share = 1.0 / math.sqrt(size)
+        noise = self.round_off * (4.0 + c.h * c.radius) * size
+        brevity = _JUMP_WIDTH * abs(c.t) / c.h
+        jump = brevity * brevity * max(change, c.h * measures[row + SPEED])
+        return share * change + _LEAST_ERROR + noise + jump

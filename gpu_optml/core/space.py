@@ -6,7 +6,7 @@ spelling that its library has.
 
 import math
 
-from .arrays import Array, namespace_of, product_for, reshaped, to_host
+from .arrays import Array, namespace_of, product_for, reshaped, to_floats
 
 
 class Space:
@@ -37,7 +37,9 @@ class Space:
         return self.xp.asarray(array, copy=True)
 
     def tolerance(self, size: Array) -> Array:
-        return size * self._rtol + self._atol
+        tolerance = size * self._rtol
+        tolerance += self._atol
+        return tolerance
 
     def scaled(self, vector: Array, tolerance: Array) -> Array:
         return (abs(vector) if self.is_complex else vector) / tolerance
@@ -51,4 +53,4 @@ class Space:
         """Field by field, each vector's largest entry in units of the tolerance."""
         xp, by_field = self.xp, (self.fields, self.length // self.fields)
         largest = [xp.max(reshaped(abs(v) / tolerance, by_field), axis=1) for v in vectors]
-        return to_host(xp.stack(largest, axis=1)).ravel().tolist()
+        return to_floats(reshaped(xp.stack(largest, axis=1), (-1,)))

@@ -1,6 +1,7 @@
 """The two ways to collect `t` and `y`: at every step, or at given times."""
 
 from bisect import bisect_right
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -35,7 +36,8 @@ class AtTimes:
     def __init__(self, times: np.ndarray, y: Array) -> None:
         require_room(len(times), y)
         self._times = times
-        self._rows = namespace_of(y).empty((len(times), y.shape[0]), dtype=y.dtype, device=y.device)
+        shape, like = (len(times), y.shape[0]), {"dtype": y.dtype, "device": y.device}
+        self._allocate = partial(namespace_of(y).empty, shape, **like)
         self._ahead = [*times.tolist(), np.inf]
         self._count = 0
 
@@ -59,6 +61,11 @@ class AtTimes:
 
     def collected(self) -> tuple[np.ndarray, Array]:
         return self._times[: self._count], self._rows[: self._count, :]
+
+    @cached_property
+    def _rows(self) -> Array:
+        """Made late, so that a run that saves only its end holds one state less."""
+        return self._allocate()
 
 
 def stack(states: list[Array], like: Array) -> Array:

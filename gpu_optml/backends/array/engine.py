@@ -7,8 +7,8 @@ from functools import partial
 import numpy as np
 from array_api_compat import is_cupy_array, is_torch_array
 
-from ...core.arrays import Array, all_finite, reshaped
-from ...core.error_test import MEAN, STRICT, USUAL_PEAK
+from ...core.arrays import Array, all_finite, larger_size, reshaped
+from ...core.error_test import MEAN, PEAKS, SIZE, STRICT, USUAL_PEAK
 from ...core.errors import IntegrationError
 from ...core.first_step import hairer_step
 from ...core.piece import Piece
@@ -22,6 +22,8 @@ from .system import FunctionSystem
 _PATIENCE = 200
 # An error this large comes from an instability, and casts doubt on a user's bound.
 _BLOW_UP = 10.0
+# So do this many rejections, and then twice as many: a pair at its limit fails only narrowly.
+_DOUBTFUL_REJECTIONS = 8
 
 Sensor = Callable[[float, Array], float]
 
@@ -29,7 +31,7 @@ Sensor = Callable[[float, Array], float]
 class ArrayEngine(HostLoopEngine):
     """Steps y' = fun(t, y). `bound(t, y)` bounds the spectral radius; else it is estimated.
 
-    A bound that is not `proven` is checked after a step has blown up. With several `fields`,
+    A bound that is not `proven` is checked when steps fail. With several `fields`,
     they lie along y0's first axis.
     """
 
@@ -64,7 +66,7 @@ class ArrayEngine(HostLoopEngine):
         self._slope: Array | None = None
         self._attempt: Attempt | None = None
         self._estimator: RadiusEstimator | None = None
-        self._start, self._stuck = goal.t_start, 0
+        self._start, self._stuck, self._doubt_at = goal.t_start, 0, _DOUBTFUL_REJECTIONS
 
     @property
     def state(self) -> Array:
@@ -84,7 +86,7 @@ class ArrayEngine(HostLoopEngine):
         self._slope[...] = slope
 
     def refresh_slope(self) -> None:
-        self._known_slope()[...] = self._evaluate_at_state()
+        self._known_slope()[...] = self.slope_at(self.flat_state)
 
     def run(self) -> None:
         with np.errstate(all="ignore"):
@@ -94,25 +96,29 @@ class ArrayEngine(HostLoopEngine):
         space, c, y = self.space, self.cursor, self.flat_state
         self._attempt, self._start = None, c.t  # frees the last attempt's arrays
         self._attempt = y_new, change, slope, error = self._stepper.attempt(y, c)
-        size = space.xp.maximum(abs(y), abs(y_new))
-        tolerance = space.tolerance(size)
+        tolerance = space.tolerance(larger_size(space.xp, y, y_new))
         scaled = space.scaled(error, tolerance)
         # The second term turns an infinite state, which would pass any test, into NaN.
         squares = float(space.dot(scaled, scaled) + 0.0 * space.dot(scaled, tolerance))
         del scaled
         if math.isnan(squares):
             self._check_progress()
-        if not 0 < squares < math.inf or self._mean_decides(squares, change, tolerance):
+        if not 0 < squares < math.inf or self._mean_decides(change, tolerance):
             return [squares, *self._no_peaks]
-        return [squares, *space.peaks([error, change, slope, size], tolerance)]
+        # The size comes from both ends' peaks, since keeping it would take one more array.
+        peaks = space.peaks([error, change, slope, y, y_new], tolerance)
+        for field in range(self.fields):
+            sizes = slice(field * PEAKS + SIZE - 1, field * PEAKS + SIZE + 1)
+            peaks[sizes] = [max(peaks[sizes])]
+        return [squares, *peaks]
 
     def commit(self) -> None:
         assert self._attempt is not None
         y, y_new = self.flat_state, self._attempt.state
         if self._carry is not None:
-            owed = self._attempt.change + self._carry
-            y_new[...] = y + owed
-            self._carry[...] = owed - (y_new - y)
+            self._carry += self._attempt.change
+            y_new[...] = y + self._carry
+            self._carry -= y_new - y
         if self.on_step is not None:
             self.on_step(self._start, self.cursor.t, y_new)
         self.flat_state = y_new
@@ -123,6 +129,10 @@ class ArrayEngine(HostLoopEngine):
         start, end = self._start, self.cursor.t
         return Piece(start, end, self.flat_state, self._stepper.interpolant(end - start))
 
+    def slope_at(self, y: Array) -> Array:
+        """At the cursor's time, for a flat state. The next evaluation may overwrite it."""
+        return self._system.evaluate(self._slope_time(), self.space.copy(y))
+
     def first_step(self, error_order: int) -> float:
         y, slope = self.flat_state, self._known_slope()
         norm = partial(self.space.mean, tolerance=self.space.tolerance(abs(y)))
@@ -132,8 +142,10 @@ class ArrayEngine(HostLoopEngine):
     def spectral_radius(self, afresh: bool = True) -> Radius:
         if self._bound is None:
             return self._estimate(afresh)
-        bound = self._bound(self.cursor.t, self.state)
-        if not self._proven and afresh and not self.cursor.error < _BLOW_UP:
+        c = self.cursor
+        bound, blew_up = self._bound(c.t, self.state), afresh and not c.error < _BLOW_UP
+        if not self._proven and (blew_up or c.rejected >= self._doubt_at):
+            self._doubt_at = max(self._doubt_at, 2 * c.rejected)
             estimate = self._estimate(afresh)
             if estimate.value > bound:
                 self._bound, self.radius_is_bound = None, False
@@ -153,7 +165,7 @@ class ArrayEngine(HostLoopEngine):
     def _no_peaks(self) -> tuple[float, ...]:
         return (0.0, 0.0, 0.0, 0.0) * self.fields
 
-    def _mean_decides(self, squares: float, change: Array, tolerance: Array) -> bool:
+    def _mean_decides(self, change: Array, tolerance: Array) -> bool:
         """Whether the peaks cannot matter. On a small system they cost as much as the stages."""
         test = self.stepping.test
         if test.kind == MEAN:
@@ -170,12 +182,9 @@ class ArrayEngine(HostLoopEngine):
         self._attempt = None
         return self._estimator.estimate(self._slope_time(), self.flat_state, self._known_slope())
 
-    def _evaluate_at_state(self) -> Array:
-        return self._system.evaluate(self._slope_time(), self.space.copy(self.flat_state))
-
     def _known_slope(self) -> Array:
         if self._slope is None:
-            self._slope = self.space.copy(self._evaluate_at_state())
+            self._slope = self.space.copy(self.slope_at(self.flat_state))
             if not all_finite(self._slope):
                 raise IntegrationError(
                     self.cursor.t, "the right-hand side gives NaN or infinity at the initial state"

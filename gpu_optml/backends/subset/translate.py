@@ -47,11 +47,15 @@ class Unit:
 
     def __init__(self) -> None:
         self.functions: dict[tuple[Any, ...], Function] = {}
+        self._begun: set[tuple[Any, ...]] = set()
 
     def add(self, function: Callable[..., Any], records: Sequence[Record] = ()) -> Function:
         """`records` are the types of those of its parameters that are records."""
         key = function, *records
         if key not in self.functions:
+            if key in self._begun:  # it calls itself
+                raise OutsideSubset(_syntax(function))
+            self._begun.add(key)
             self.functions[key] = _Translator(self, function, records).translate()
         return self.functions[key]
 
@@ -77,10 +81,14 @@ class _Translator:
         self._unit, self._function, given = unit, function, iter(records)
         self._parameters = {n: kind or next(given) for n, kind in _declared(function).items()}
         self._scope: dict[str, Type] = dict(self._parameters)
-        self._result = ANNOTATED[function.__annotations__["return"]]
+        if (result := ANNOTATED.get(function.__annotations__.get("return", object))) is None:
+            raise OutsideSubset(_syntax(function))
+        self._result = result
 
     def translate(self) -> Function:
         body = self._statements(_syntax(self._function).body)
+        if self._result != VOID and not _returns(body):
+            raise OutsideSubset(_syntax(self._function))
         name = f"{self._function.__name__.strip('_')}_{len(self._unit.functions)}"
         variables = {n: kind for n, kind in self._scope.items() if n not in self._parameters}
         return Function(name, self._parameters, variables, self._result, body)
@@ -94,7 +102,7 @@ class _Translator:
                 return _block()
             case ast.Expr(ast.Call() as call):
                 return self._value(call)
-            case ast.Assign([ast.Tuple(targets)], ast.Tuple(values)):
+            case ast.Assign([ast.Tuple(targets)], ast.Tuple(values)) if len(targets) == len(values):
                 held = [self._hold(value) for value in values]
                 pairs = zip(targets, held, strict=True)
                 return _block(*held, *(self._assign(t, h.parts[0], node) for t, h in pairs))
@@ -108,7 +116,8 @@ class _Translator:
             case ast.While(test, body, []):
                 return Node("while", parts=(self._as(BOOL, test), self._statements(body)))
             case ast.For(ast.Name() as name, ast.Call(ast.Name("range"), bounds, []), body, []):
-                return self._loop(name, bounds, body)
+                if _counts_upwards(bounds):
+                    return self._loop(name, bounds, body)
             case ast.Return(None) if self._result == VOID:
                 return Node("return")
             case ast.Return(ast.expr() as value):
@@ -116,7 +125,6 @@ class _Translator:
         raise OutsideSubset(node)
 
     def _loop(self, name: ast.Name, bounds: list[ast.expr], body: list[ast.stmt]) -> Node:
-        """Over a range that counts upwards."""
         if len(bounds) == 1:
             bounds = [ast.Constant(0), *bounds]
         held = [self._hold(bound) for bound in (*bounds, ast.Constant(1))[:3]]
@@ -136,7 +144,7 @@ class _Translator:
             self._scope.setdefault(target.id, value.type)
         place = self._value(target)
         copies_record = isinstance(place.type, Record) and place.op != "variable"
-        if place.op not in ("variable", "member", "item") or copies_record:
+        if place.op not in ("variable", "member", "item") or copies_record or value.type == VOID:
             raise OutsideSubset(source)
         return Node("assign", parts=(place, _converted(place.type, value, source)))
 
@@ -231,6 +239,18 @@ class _Translator:
         function = self._unit.add(target, records)
         pairs = zip(function.parameters.values(), values, strict=True)
         return Node("call", function.result, tuple(_converted(*p, node) for p in pairs), function)
+
+
+def _counts_upwards(bounds: list[ast.expr]) -> bool:
+    """Of a range, as far as its text tells."""
+    return len(bounds) in (1, 2) or (len(bounds) == 3 and not isinstance(bounds[2], ast.UnaryOp))
+
+
+def _returns(node: Node) -> bool:
+    """Whether every path through a statement ends in a `return`."""
+    if node.op == "if":
+        return all(map(_returns, node.parts[1:]))
+    return node.op == "return" or (node.op == "block" and any(map(_returns, node.parts)))
 
 
 def _converted(wanted: Type, value: Node, source: ast.AST) -> Node:
