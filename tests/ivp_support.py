@@ -10,6 +10,7 @@ from array_api_compat import array_namespace
 from gpu_optml.core.arrays import to_host
 
 PAIRS = ["rkf45", "bs3", "dp5", "tsit5"]
+METHODS = [*PAIRS, "rkc3"]
 
 
 class Library:

@@ -12,14 +12,14 @@ from hypothesis import strategies as st
 
 from gpu_optml.backends.cpu.engine import CpuEngine
 from gpu_optml.backends.cuda.engine import CudaEngine
-from gpu_optml.backends.cuda.layout import Staged, tilings
 from gpu_optml.control.fixed_rules import pi_rule
 from gpu_optml.core.arrays import to_host
 from gpu_optml.core.plan import Plan
+from gpu_optml.discrete.on_arrays import ArrayProgram
 from gpu_optml.equations.file import Problem
-from gpu_optml.methods.tables import METHODS
+from gpu_optml.methods import METHODS
 
-# Each costs seconds of compilation.
+# Each costs seconds of compilation for the emulated card.
 EXAMPLES = int(os.environ.get("RANDOM_DESCRIPTIONS", "2"))
 FORMS = (
     *("({} + {})", "({} - 0.5*{})", "({} * {})", "{} / (2 + {}^2)", "sin({} + {})", "tanh({})"),
@@ -63,11 +63,11 @@ def description(random, dimensions):
     return Problem({"t_end": 9, "rtol": 1e-2, "atol": 1e-2, "parameters": {"a": 0.7}, **table})
 
 
-def five_steps(engine, tableau):
+def five_steps(engine, method):
     """Of one size, so that rounding in the error estimate cannot move the steps."""
     cursor = engine.cursor
     cursor.stop, cursor.proposal, cursor.max_step = 9.0, 2**-7, 2**-7
-    engine.load(Plan(tableau, pi_rule(tableau), 5))
+    engine.load(Plan(method, pi_rule(method), 5, radius=9999.0 * method.stabilised))
     engine.run()
     engine.close()
     return to_host(engine.state), to_host(engine.log().attempts)
@@ -86,16 +86,16 @@ def test_engines_agree_on_random_descriptions(cupy, dimensions):  # noqa: F811
     def check(random):
         random.seed(random.random() + dimensions)
         dtype = np.dtype(random.choice(["float32", "float64"]))
-        tableau = random.choice([*METHODS.values()])
+        method = random.choice([*METHODS.values()])
         arguments = prepare(description(random, dimensions), dtype)
-        expected_state, expected_log = five_steps(array_engine(*arguments), tableau)
+        expected_state, expected_log = five_steps(array_engine(*arguments), method)
         assert expected_log[:, 3].any()
 
-        layouts = [Staged(), *tilings(arguments[0].stencil, tableau, dtype.itemsize)[-1:]]
-        engines = [CpuEngine(*arguments), *(CudaEngine(*arguments, layout) for layout in layouts)]
+        variants = ["staged", "auto"]
+        engines = [CpuEngine(*arguments), *(CudaEngine(*arguments, variant=v) for v in variants)]
         rounding = 200 * np.finfo(dtype).eps
         for engine in engines:
-            state, log = five_steps(engine, tableau)
+            state, log = five_steps(engine, method)
             assert state.dtype == dtype
             np.testing.assert_allclose(state, expected_state, rtol=rounding, atol=rounding)
             np.testing.assert_allclose(log, expected_log, rtol=1e-3, atol=rounding)
@@ -110,4 +110,4 @@ def test_time_is_float64_and_may_divide_by_zero_in_every_array_library(card, lib
     grid, y0, _ = prepare(problem, np.float32)
     y = importlib.import_module(library).asarray(y0)
     for t, expected in ((0.0, 1.0), (1e8 + 1, 1 + np.cos(1e8 + 1))):
-        np.testing.assert_allclose(to_host(grid.array_rhs(y)(t, y)), expected, atol=1e-6)
+        np.testing.assert_allclose(to_host(ArrayProgram(grid, y).rhs()(t, y)), expected, atol=1e-6)

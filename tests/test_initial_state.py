@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from gpu_optml import InputError, Problem
-from gpu_optml.discrete.grid import Discretisation
+from gpu_optml.discrete.grid import Grid
 from gpu_optml.discrete.initial import initial_state
 from gpu_optml.equations.description import Slab
 
@@ -20,7 +20,7 @@ def make(cells, *initials):
 
 
 def start(problem, slab=None):
-    return initial_state(problem, Discretisation(problem.description, slab))
+    return initial_state(problem, Grid(problem.description, slab))
 
 
 def test_an_expression_is_taken_at_the_cell_centres_at_time_zero():

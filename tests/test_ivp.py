@@ -6,7 +6,7 @@ import pickle
 import numpy as np
 import pytest
 import scipy.integrate
-from ivp_support import PAIRS, Counted, assert_close, decay, event, on_every_library
+from ivp_support import METHODS, PAIRS, Counted, assert_close, decay, event, on_every_library
 
 from gpu_optml import solve_ivp
 from gpu_optml.core.arrays import to_host
@@ -55,7 +55,8 @@ def test_error_falls_in_proportion_to_the_tolerance(name, method):
 
 @on_every_library
 @pytest.mark.parametrize("shape", [(), (1,), (3,), (2, 3), (2, 1, 3), (0,)])
-def test_results_have_the_shape_of_y0_and_a_last_axis_of_time(lib, shape):
+@pytest.mark.parametrize("method", ["auto", "rkc3"])
+def test_results_have_the_shape_of_y0_and_a_last_axis_of_time(lib, method, shape):
     start = 1.0 + np.arange(math.prod(shape)).reshape(shape)
     times = np.array([0, 0.3, 1])
     expected = np.multiply.outer(start, np.exp(-times))
@@ -63,6 +64,7 @@ def test_results_have_the_shape_of_y0_and_a_last_axis_of_time(lib, shape):
         decay,
         (0, 1),
         lib(start),
+        method,
         t_eval=times,
         dense_output=True,
         events=lambda t, y: t - 0.3,
@@ -74,7 +76,7 @@ def test_results_have_the_shape_of_y0_and_a_last_axis_of_time(lib, shape):
     assert_close(result.sol(0.3), expected[..., 1], 1e-3)
     assert_close(result.y_events[0], expected[None, ..., 1], 1e-3)
     assert_close(result.y_last, expected[..., 2], 1e-3)
-    steps = solve_ivp(decay, (0, 1), lib(start))
+    steps = solve_ivp(decay, (0, 1), lib(start), method, rtol=1e-4)
     assert_close(steps.y, np.multiply.outer(start, np.exp(-steps.t)), 1e-3)
 
 
@@ -172,14 +174,16 @@ def test_fun_may_return_plain_numbers(lib):
 
 
 @pytest.mark.parametrize("controller", ["learned", "pi", "classic", "shrink"])
-def test_first_step_and_max_step_are_obeyed(controller):
-    result = solve_ivp(decay, (0, 1), [1], first_step=0.01, max_step=0.05, controller=controller)
+@pytest.mark.parametrize("method", ["auto", "rkc3"])
+def test_first_step_and_max_step_are_obeyed(method, controller):
+    options = {"first_step": 0.01, "max_step": 0.05, "controller": controller}
+    result = solve_ivp(decay, (0, 1), [1], method, **options)
     assert result.t[1] == 0.01
     assert np.diff(result.t).max() == pytest.approx(0.05)
 
 
 @on_every_library
-@pytest.mark.parametrize("method", PAIRS)
+@pytest.mark.parametrize("method", METHODS)
 def test_saving_and_events_change_no_step(lib, method):
     plain = solve_ivp(decay, (0, 3), lib([1]), method, log=True)
     watched = solve_ivp(

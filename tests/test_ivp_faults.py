@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 import pytest
-from ivp_support import PAIRS, Counted, assert_close, decay, on_every_library
+from ivp_support import METHODS, Counted, assert_close, decay, on_every_library
 
 from gpu_optml import InputError, IntegrationError, solve_ivp
 from gpu_optml.core.arrays import to_host
@@ -34,7 +34,7 @@ def test_a_bad_first_slope_fails_at_once_and_says_so(lib, bad, options):
 
 
 @on_every_library
-@pytest.mark.parametrize("method", PAIRS)
+@pytest.mark.parametrize("method", METHODS)
 def test_an_attempt_that_meets_nan_is_retried_shorter(lib, method):
     end = math.log(19.9)
     result = solve_ivp(growth_up_to_20(lib), (0, end), lib([1]), method, first_step=end, rtol=1e-4)
@@ -42,7 +42,7 @@ def test_an_attempt_that_meets_nan_is_retried_shorter(lib, method):
     assert_close(result.y_last, [19.9], 0.02)
 
 
-@pytest.mark.parametrize("method", PAIRS)
+@pytest.mark.parametrize("method", METHODS)
 def test_no_state_is_accepted_outside_the_domain_of_fun(method):
     result = solve_ivp(lambda t, y: np.where(y < 0, np.nan, -y), (0, 60), [1], method)
     assert result.success and (result.y >= 0).all()
@@ -67,8 +67,8 @@ def test_a_state_that_overflows_is_never_accepted(lib):
 
 
 @on_every_library
-@pytest.mark.parametrize("span", [(0, 1e-5), (1e-5, 0), (0.1, 0.3), (1e6, 1e6 + 1e-9)])
-@pytest.mark.parametrize("method", PAIRS)
+@pytest.mark.parametrize("span", [(0, 1e-5), (1e-5, 0), (0.1, 0.3), (0, 5e-324), (1e6, 1e6 + 1e-9)])
+@pytest.mark.parametrize("method", METHODS)
 def test_fun_is_never_called_outside_the_span(lib, span, method):
     fun = Counted(decay)
     assert solve_ivp(fun, span, lib([1]), method).success
@@ -108,7 +108,7 @@ def test_an_imaginary_part_is_never_dropped(lib, after):
 
 
 @on_every_library
-@pytest.mark.parametrize("method", PAIRS)
+@pytest.mark.parametrize("method", METHODS)
 @pytest.mark.parametrize("span", [(0, 1), (1, 0)])
 def test_fun_may_overwrite_its_argument_or_reuse_a_buffer(lib, method, span):
     buffer = lib([[0, 0]])

@@ -1,4 +1,4 @@
-"""The interpolant that derives from a tableau."""
+"""The solution inside a step."""
 
 from fractions import Fraction
 
@@ -7,17 +7,16 @@ import pytest
 import scipy.integrate
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from ivp_support import PAIRS
+from ivp_support import METHODS
 
 from gpu_optml import Tableau, solve_ivp
-from gpu_optml.ivp.interpolant import amplification
-from gpu_optml.methods.tables import METHODS
 
 HEUN = Tableau("heun", [[], [1]], b=["1/2", "1/2"], embedded=[1, 0])
 
 
 def fun(t, y):
-    return -2 * t * y**2
+    """It does not read t, which would limit the steps."""
+    return -2 * np.sqrt(1 / y - 1) * y**2
 
 
 def exact(t):
@@ -26,16 +25,15 @@ def exact(t):
 
 def one_step(method, h, solve=solve_ivp):
     span = (0.4, 0.4 + h)
-    result = solve(
-        fun, span, [exact(0.4)], method, dense_output=True, first_step=np.ptp(span), atol=1e3
-    )
-    assert len(result.t) == 2
-    return result
+    step = np.ptp(span)
+    return solve(fun, span, [exact(0.4)], method, dense_output=True, first_step=step, atol=1e3)
 
 
 def error_inside(method, h, solve=solve_ivp):
     times = 0.4 + h * np.linspace(0, 1, 21)
-    return abs(one_step(method, h, solve).sol(times)[0] - exact(times)).max()
+    result = one_step(method, h, solve)
+    assert len(result.t) == 2
+    return abs(result.sol(times)[0] - exact(times)).max()
 
 
 def measured_order(method):
@@ -59,20 +57,15 @@ def test_any_third_order_pair_gets_third_order_dense_output(c):
     assert measured_order(pair) > 2.8
 
 
-@pytest.mark.parametrize("method", PAIRS)
+@pytest.mark.parametrize("method", METHODS)
 def test_pieces_meet_the_steps_in_value_and_slope(method):
-    result = one_step(method, 0.5)
+    result = solve_ivp(fun, (0.4, 3), [exact(0.4)], method, dense_output=True)
     for t, y in zip(result.t, result.y.T, strict=True):
         assert result.sol(t) == pytest.approx(y, abs=1e-15)
-        slope = (result.sol(t + 1e-6) - result.sol(t - 1e-6)) / 2e-6
+        slope = (result.sol(t + 1e-7) - result.sol(t - 1e-7)) / 2e-7
         assert slope == pytest.approx(fun(t, y), abs=1e-8)
 
 
 def test_the_derived_interpolant_of_dp5_is_as_good_as_the_published_one():
     published = error_inside("RK45", 0.05, scipy.integrate.solve_ivp)
     assert error_inside("dp5", 0.05) < 1.2 * published
-
-
-def test_only_a_pair_whose_estimate_misses_the_last_slope_amplifies_without_bound():
-    assert amplification(METHODS["rkf45"], 1e3) > 50
-    assert all(amplification(METHODS[name], 1e3) < 5 for name in ("bs3", "dp5", "tsit5"))

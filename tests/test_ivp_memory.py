@@ -26,15 +26,17 @@ def traced(function):
         gc.enable()
 
 
-@pytest.mark.parametrize("stiffness", [1, 500])
-def test_the_final_value_takes_at_most_16_copies_of_the_state(stiffness):
-    y0, buffer = np.ones(200_000), np.empty(200_000)
-    rates = np.resize([-1.0, -stiffness / 2, -stiffness], y0.shape)
+@pytest.mark.parametrize("dtype", ["float64", "float32"])
+@pytest.mark.parametrize(("method", "stiffness"), [("auto", 1), ("auto", 500), ("rkc3", 500)])
+def test_the_final_value_takes_at_most_16_copies_of_the_state(method, stiffness, dtype):
+    y0 = np.ones(2**16, dtype)
+    rates, buffer = np.resize([-1.0, -stiffness / 2, -stiffness], y0.shape).astype(dtype), y0.copy()
+
+    def fun(t, y):
+        return np.multiply(rates, y, out=buffer)
 
     def solve():
-        result = solve_ivp(
-            lambda t, y: np.multiply(rates, y, out=buffer), (0, 1), y0, t_eval=[1], max_step=0.02
-        )
+        result = solve_ivp(fun, (0, 1), y0, method, t_eval=[1], max_step=0.02)
         assert result.success and result.n_accepted >= 50
 
     held, peak = traced(solve)

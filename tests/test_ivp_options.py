@@ -44,7 +44,9 @@ def test_a_callback_sees_every_step_and_can_stop_the_run(lib):
     assert result.y[0, 0, -1] < 0.1 < result.y[0, 0, -2]
 
 
-@pytest.mark.parametrize(("end", "shown"), [(9, "100%"), (-9, "100%"), (math.inf, "time units")])
+@pytest.mark.parametrize(
+    ("end", "shown"), [(9, "of 9 time"), (-9, "of 9 time"), (math.inf, "0 time")]
+)
 def test_progress_goes_to_stderr_only_on_request(capsys, end, shown):
     options = {"events": event(lambda t, y: t - 10, True), "max_step": 0.1}
     solve_ivp(decay, (0, end), [1], **options)
@@ -74,10 +76,13 @@ def test_a_users_tableau_runs_with_dense_output(lib):
 
 
 def test_tableaus_of_one_name_are_told_apart():
+    def clock_and_square(t, y):
+        return [1, y[0] ** 2]
+
     midpoint = Tableau("heun", [[], ["1/2"]], b=[0, 1], embedded=[1, 0])
     for pair, expected in ((HEUN, 0.5), (midpoint, 0.25)):
-        result = solve_ivp(lambda t, y: t * t, (0, 1), [0], pair, first_step=1, atol=9)
-        assert result.y_last == expected
+        result = solve_ivp(clock_and_square, (0, 1), [0, 0], pair, first_step=1, atol=9)
+        assert result.y_last[1] == expected
 
 
 class Reckless:
@@ -192,11 +197,12 @@ def test_a_result_from_another_library_or_device_is_refused(y0, value):
         solve_ivp(lambda t, y: value, (0, 1), y0)
 
 
-def test_the_state_never_leaves_its_device():
+@pytest.mark.parametrize("method", ["auto", "rkf45", "rkc3"])
+def test_the_state_never_leaves_its_device(method):
     # This device refuses to mix with others, and to become a NumPy array.
-    y0 = strict.ones((2, 2), device=strict.Device("device1"))
+    y0 = strict.ones((20, 2), device=strict.Device("device1"))
     result = solve_ivp(
-        decay, (0, 1), y0, "rkf45", [0.5], True, lambda t, y: y[0, 0] - 0.5, atol=[1e-6, 1e-7]
+        decay, (0, 1), y0, method, [0.5], True, lambda t, y: y[0, 0] - 0.5, atol=[1e-6, 1e-7]
     )
     for array in (result.y, result.y_events[0], result.sol([0.9, 0.1]), result.y_last):
         assert array.device == y0.device
@@ -212,13 +218,20 @@ def test_a_network_runs_under_no_grad_and_is_refused_otherwise():
 
 @pytest.mark.parametrize("switch", [np.greater, np.greater_equal])
 @pytest.mark.parametrize(("start", "end"), [(0, 2), (2, 0), (1e9, 1e9 + 2)])
-def test_a_jump_at_a_stop_costs_neither_accuracy_nor_rejections(switch, start, end):
+@pytest.mark.parametrize("method", ["auto", "rkc3"])
+def test_a_jump_at_a_stop_costs_neither_accuracy_nor_rejections(method, switch, start, end):
     middle = (start + end) / 2
     result = solve_ivp(
-        lambda t, y: 1.0 * switch(t, middle), (start, end), [0], t_stops=[middle], atol=1e-12
+        lambda t, y: 1.0 * switch(t, middle),
+        (start, end),
+        [0],
+        method,
+        t_stops=[middle],
+        atol=1e-12,
     )
+    rounding = 1e-10 if method == "rkc3" else 1e-12  # it grows with the stages' square
     assert result.n_rejected == 0
-    assert abs(result.y_last[0] - (end - start) / 2) < 1e-12
+    assert abs(result.y_last[0] - (end - start) / 2) < rounding
 
 
 def test_single_precision_times_may_round_past_the_span():

@@ -4,23 +4,22 @@ import torch
 
 from gpu_optml import solve_ivp
 from gpu_optml.control.leaps.advisor import Advisor
+from gpu_optml.control.leaps.cycles import DAMPING_GAIN, MAX_RUNGS
 from gpu_optml.control.settings import MODEL_NAMES, ControlSettings
+from gpu_optml.control.step_advisor import StepAdvisor
 from gpu_optml.control.study.shrink import Shrink
 from gpu_optml.core import rules
+from gpu_optml.core.cursor import Cursor
 from gpu_optml.core.plan import Log
 from gpu_optml.methods.tables import RKF45
 
-RUNGS = rules.MAX_RUNGS
-
 
 def advisor(model="logistic", device="cpu", **settings):
-    made = Advisor(RKF45, ControlSettings(model=model, **settings), device, noise_floor=1e-10)
-    made.pardon()
-    return made
+    return Advisor(RKF45, ControlSettings(model=model, **settings), device, noise_floor=1e-10)
 
 
 def limit(made, source, target):
-    return float(made.advice()[source * RUNGS + target])
+    return float(made.advice()[source * MAX_RUNGS + target])
 
 
 def trials(source, before, target, after, count=8, damped=0):
@@ -39,7 +38,7 @@ class Probe:
 
 def teach(shrink, probe, passes, rounds=40):
     """Alternates two states. Returns the factor that the model puts on the step in each."""
-    cursor, factors = rules.Cursor(proposal=1.0), {}
+    cursor, factors = Cursor(proposal=1.0), {}
     for i in range(rounds):
         probe.value = (1.0, -1.0)[i % 2]
         factors[probe.value] = shrink.plan(cursor, probe).advice
@@ -49,7 +48,7 @@ def teach(shrink, probe, passes, rounds=40):
     return factors
 
 
-@pytest.mark.parametrize("model", [*MODEL_NAMES, torch.nn.Linear(RUNGS + 3, 1)], ids=str)
+@pytest.mark.parametrize("model", [*MODEL_NAMES, torch.nn.Linear(MAX_RUNGS + 3, 1)], ids=str)
 def test_training_moves_a_limit_towards_what_was_seen(model):
     for after, direction in ((0.05, 1), (0.99, -1)):
         made = advisor(model)
@@ -61,10 +60,10 @@ def test_training_moves_a_limit_towards_what_was_seen(model):
 
 def test_the_model_learns_what_damping_brings():
     made = advisor()
-    assert limit(made, 0, 0) == 1
+    assert float(made.advice()[DAMPING_GAIN]) == 1
     for _ in range(30):
         made.train(np.vstack([trials(10, 0.8, 10, 0.1, damped=1), trials(10, 0.5, 10, 0.5)]))
-    assert limit(made, 0, 0) == pytest.approx(8, rel=0.25)
+    assert float(made.advice()[DAMPING_GAIN]) == pytest.approx(8, rel=0.25)
 
 
 def test_recent_mistakes_cost_more_trust_than_old_ones():
@@ -72,7 +71,7 @@ def test_recent_mistakes_cost_more_trust_than_old_ones():
     forgiven, distrusted = advisor(threshold=0.5), advisor(threshold=0.5)
     forgiven.train(np.vstack([wrong, right]))
     distrusted.train(np.vstack([right, wrong]))
-    assert float(forgiven.accuracy) == pytest.approx(40 / 55)
+    assert float(forgiven.model.accuracy) == pytest.approx(40 / 55)
     assert forgiven.advice().all()
     assert not distrusted.advice().any()
 
@@ -96,18 +95,20 @@ def test_shrink_waits_for_both_classes_and_then_for_its_window():
 @pytest.mark.parametrize("model", MODEL_NAMES)
 def test_the_models_read_nothing_back_to_the_host(model, monkeypatch):
     """A tensor on the meta device has no values, so reading one raises."""
-    made = advisor(model, device="meta")
+    advisors = advisor(model, device="meta"), StepAdvisor(ControlSettings(model=model), 3, "meta")
     shrink = Shrink(RKF45, ControlSettings("shrink", model=model))
     monkeypatch.setattr(torch, "from_dlpack", lambda tensor: tensor)  # meta has no memory to share
     # On a GPU these wait for the device, which meta does not show.
     for owner, name in (torch, "tensor"), (torch, "from_numpy"), (torch.linalg, "solve"):
         monkeypatch.delattr(owner, name)
 
-    made.train(torch.ones(7, rules.TRIAL_COLUMNS, dtype=torch.float64, device="meta"))
     factors = teach(shrink, Probe("meta"), lambda value, i: value > 0, rounds=14)
-    assert all(t.is_meta for t in (made.advice(), made.accuracy, factors[1.0], shrink.accuracy))
-    with pytest.raises(RuntimeError):
-        bool(made.accuracy > 0)
+    assert factors[1.0].is_meta and shrink.accuracy.is_meta
+    for made in advisors:
+        made.train(torch.ones(7, rules.SAMPLE_COLUMNS, dtype=torch.float64, device="meta"))
+        assert made.advice().is_meta and made.model.accuracy.is_meta
+        with pytest.raises(RuntimeError):
+            bool(made.model.accuracy > 0)
 
 
 def test_a_log_kept_on_the_host_trains_a_model_on_another_device():
@@ -118,7 +119,7 @@ def test_a_log_kept_on_the_host_trains_a_model_on_another_device():
 
 @pytest.mark.parametrize("controller", ["learned", "shrink"])
 def test_a_users_module_is_trained_even_in_inference_mode(controller):
-    width = RUNGS + 3 if controller == "learned" else 26
+    width = 4 if controller == "learned" else 26
     module, rates = torch.nn.Linear(width, 1), np.linspace(1, 2000, 30)
     torch.nn.init.zeros_(module.weight)
     threads, random = torch.get_num_threads(), torch.get_rng_state()

@@ -51,17 +51,19 @@ def assert_close(path, expected, tolerance):
 
 
 @settings(derandomize=True, max_examples=100, deadline=None)
-@given(ranks=st.integers(2, 9), spare=st.integers(0, 30), depth=st.integers(1, 7))
-def test_routes_fill_every_halo_with_the_right_rows(ranks, spare, depth):
+@given(st.integers(2, 9), st.integers(0, 30), st.integers(1, 7), st.booleans())
+def test_routes_fill_every_halo_with_the_right_rows(ranks, spare, depth, wraps):
     cells = 2 * ranks + spare
     slabs = split(cells, ranks, halo=7)
     stored = [np.pad(np.arange(s.start, s.stop), 7, constant_values=-1) for s in slabs]
     before = [rows.copy() for rows in stored]
-    for sender, source, receiver, target in routes(slabs, depth):
+    for sender, source, receiver, target in routes(slabs, depth, wraps):
         stored[receiver][target] = before[sender][source]
     for slab, rows in zip(slabs, stored, strict=True):
         needed = slice(7 - depth, len(rows) - 7 + depth)
-        np.testing.assert_array_equal(rows[needed], slab.indices(cells)[needed])
+        wanted = np.arange(slab.start - depth, slab.stop + depth)
+        expected = np.where(wraps | (wanted == wanted % cells), wanted % cells, -1)
+        np.testing.assert_array_equal(rows[needed], expected)
 
 
 @pytest.mark.parametrize(
@@ -72,6 +74,9 @@ def test_routes_fill_every_halo_with_the_right_rows(ranks, spare, depth):
         (3, "numpy", "allen-cahn", {"method": "rkf45"}),
         (2, "numpy", "box.toml", {"controller": "shrink"}),
         (3, "numpy", "box.toml", {}),
+        (3, "numpy", "allen-cahn", {"method": "rkc3", "t_end": 0.3, "rtol": 1e-4, "atol": 1e-4}),
+        (2, "numpy", "box.toml", {"method": "rkc3", "controller": "learned"}),
+        (2, "cupy", "box.toml", {"method": "rkc3"}),
         (3, "cupy", "allen-cahn", {}),
         (2, "cupy", "box.toml", {}),
     ],

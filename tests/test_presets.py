@@ -5,8 +5,9 @@ import pytest
 
 import gpu_optml
 from gpu_optml import Problem
-from gpu_optml.discrete.grid import Discretisation
+from gpu_optml.discrete.grid import Grid
 from gpu_optml.discrete.initial import initial_state
+from gpu_optml.discrete.on_arrays import ArrayProgram
 from gpu_optml.equations.presets import preset_names, preset_text
 
 
@@ -27,10 +28,10 @@ def orders(errors):
 def test_a_copied_preset_is_the_same_problem(tmp_path, name):
     (tmp_path / "copy.toml").write_text(preset_text(name), encoding="utf-8")
     problem = Problem.load(tmp_path / "copy.toml")
-    grid = Discretisation(problem.description)
+    grid = Grid(problem.description)
     y = initial_state(problem, grid)
     assert problem.table == Problem.load(name).table
-    assert np.isfinite(grid.array_rhs(y)(0.0, y)).all()
+    assert np.isfinite(ArrayProgram(grid, y).rhs()(0.0, y)).all()
 
 
 def test_allen_cahn_gives_the_studys_values():
