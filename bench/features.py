@@ -101,7 +101,7 @@ def scaling(shrink: int) -> None:
         return _rate(_fastest(3, grid=grid, t_end=study_span(grid, steps / shrink), **options))
 
     rows = []
-    for method in ("rkf45", "bs3"):
+    for method in ("rkf45", "bs3", "rkc3"):
         for name, first, second in (
             ("2000² against 250²", (250, 5000, None), (2000, 300, None)),
             ("two threads against one, 512²", (512, 1500, 1), (512, 1500, 2)),

@@ -160,7 +160,7 @@ class Bench:
             *("Problem", "rtol", "Ours", "RK45", "Speed-up"),
             *("Evaluations", "RK45's", "Error", "RK45's error"),
         ]
-        heat(20, 1).ours()  # loads torch, which `first` times
+        heat(20, 1).ours(model="logistic")  # loads torch, which is no part of these times
         for case in (heat(20 if self.smoke else 200, 0.1), allen_cahn(self.side, 0.1)):
             end = [case.t_end]
             exact = case.scipy(t_eval=end, rtol=1e-12, atol=1e-12).y

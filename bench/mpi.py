@@ -10,8 +10,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from gpu_optml.backends.mpi.routes import routes
-from gpu_optml.methods.tableau import Tableau
-from gpu_optml.methods.tables import BS3, RKF45
+from gpu_optml.backends.sweeps import lasting_arrays, sweep_table
+from gpu_optml.core.scheme import Scheme
+from gpu_optml.methods import METHODS
 from gpu_optml.run.setup import split
 
 from .processes import command_line, peak_bytes, print_table, study_span
@@ -20,7 +21,8 @@ from .processes import command_line, peak_bytes, print_table, study_span
 EVALUATIONS_PER_SECOND = 72e9  # of one cell on one card: 3 TB/s at 42 bytes each
 OVERHEAD_SECONDS = 100e-6  # of an attempt: Python, launches, the status read and the global sum
 LINKS = {"CUDA-aware": 40e9, "through the host": 5e9}  # bytes a second that a rank can receive
-HALO = 7  # stored rows with method auto
+DEPTH = 3  # stages in a sweep, and so between two exchanges
+STAGES = {"bs3": 3, "rkf45": 6, "rkc3": 48}  # in an attempt
 
 
 @dataclass(frozen=True)
@@ -32,26 +34,33 @@ class Traffic:
     evaluations: int  # of one cell, with those in the halo, which another rank makes too
 
 
-def count(side: int, ranks: int, tableau: Tableau) -> Traffic:
+def count(side: int, ranks: int, scheme: Scheme, stages: int) -> Traffic:
     if ranks == 1:
-        return Traffic(0, 0, tableau.cost * side**3)
-    slabs = split(side, ranks, HALO)
-    arriving = [rows for *_, rank, rows in routes(slabs, tableau.cost) if rank == ranks - 1]
-    planes = sum(rows.stop - rows.start for rows in arriving) * (1 + tableau.fsal)
-    stored = slabs[-1].stop - slabs[-1].start + 2 * HALO  # at worst, every stage covers them all
-    return Traffic(len(arriving), 8 * planes * side**2, tableau.cost * stored * side**2)
+        return Traffic(0, 0, stages * side**3)
+    slabs, table = split(side, ranks, DEPTH), sweep_table(scheme, DEPTH)
+    arriving = [rows for *_, rank, rows in routes(slabs, DEPTH) if rank == ranks - 1]
+    # The first sweep needs the halos of what lasts from step to step, the others those of the bank.
+    arrays = [len(lasting_arrays(scheme, compensated=False))]
+    arrays += [len(table.at(done, stages).taken) for done in range(DEPTH, stages, DEPTH)]
+    planes = sum(rows.stop - rows.start for rows in arriving) * sum(arrays)
+    stored = slabs[-1].stop - slabs[-1].start + 2 * DEPTH  # at worst, every stage covers them all
+    return Traffic(len(arriving) * len(arrays), 8 * planes * side**2, stages * stored * side**2)
 
 
 def estimate(side: int = 1024) -> None:
     rows = []
-    for tableau in (BS3, RKF45):
-        alone = count(side, 1, tableau).evaluations / EVALUATIONS_PER_SECOND
+    for name, stages in STAGES.items():
+        scheme = METHODS[name].scheme
+        alone = count(side, 1, scheme, stages).evaluations / EVALUATIONS_PER_SECOND
         for ranks in (8, 64):
-            traffic = count(side, ranks, tableau)
+            traffic = count(side, ranks, scheme, stages)
             busy = traffic.evaluations / EVALUATIONS_PER_SECOND + OVERHEAD_SECONDS
             gains = (round(alone / (busy + traffic.received / link), 1) for link in LINKS.values())
-            rows.append((tableau.name, ranks, traffic.messages, traffic.received / 1e6, *gains))
-    heads = ["Pair", "GPUs", "Messages in", "MB in", *(f"Speed-up, {link}" for link in LINKS)]
+            rows.append(
+                (name, stages, ranks, traffic.messages, round(traffic.received / 1e6), *gains)
+            )
+    heads = ["Method", "Stages", "GPUs", "Messages in", "MB in"]
+    heads += [f"Speed-up, {link}" for link in LINKS]
     print_table(
         f"Estimate, not a measurement: one float64 field on {side}³, per attempt", heads, rows
     )

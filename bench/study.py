@@ -14,7 +14,7 @@ from matplotlib.figure import Figure
 
 from gpu_optml import Problem, Tableau, solve
 from gpu_optml.control.leaps.ladder import ladder_for
-from gpu_optml.discrete.grid import Discretisation
+from gpu_optml.discrete.grid import Grid
 from gpu_optml.discrete.initial import initial_state
 from gpu_optml.methods.tables import RKF45
 
@@ -50,7 +50,7 @@ def study_settings(cells: int) -> dict[str, dict]:
 
 
 def stirred(problem: Problem, seed: int) -> Problem:
-    start = initial_state(problem, Discretisation(problem.description))[0]
+    start = initial_state(problem, Grid(problem.description))[0]
     start += 1e-14 * np.random.default_rng(seed).standard_normal(start.shape)
     return Problem(
         problem.table | {"fields": {"u": problem.table["fields"]["u"] | {"initial": start}}}

@@ -15,7 +15,8 @@ from scipy import fft
 from sympy import S
 
 from gpu_optml.backends.cpu.engine import available_cores
-from gpu_optml.discrete.grid import Discretisation
+from gpu_optml.discrete.grid import Grid
+from gpu_optml.discrete.on_arrays import ArrayProgram
 from gpu_optml.equations.description import TIME, Description
 from gpu_optml.equations.file import Problem
 
@@ -81,9 +82,9 @@ def _phi(z: np.ndarray) -> list[np.ndarray]:
 
 @cache
 def _explicit_part(description: Description) -> tuple[str, Function]:
-    def without(part: str) -> Discretisation:
+    def without(part: str) -> Grid:
         fields = tuple(replace(field, **{part: S.Zero}) for field in description.fields)
-        return Discretisation(replace(description, fields=fields))
+        return Grid(replace(description, fields=fields))
 
     label, reaction = host_rhs(without("diffusion"))
     walls = [wall for field in description.fields for pair in field.walls for wall in pair or ()]
@@ -94,7 +95,7 @@ def _explicit_part(description: Description) -> tuple[str, Function]:
     if any(wall.expression.has(TIME) for wall in walls):
         forcing = host_rhs(diffusion)[1]
         return label, lambda t, y: reaction(t, y) + forcing(t, zero)
-    steady = diffusion.array_rhs(zero)(0.0, zero)
+    steady = ArrayProgram(diffusion, zero).rhs()(0.0, zero)
     return label, lambda t, y: reaction(t, y) + steady
 
 

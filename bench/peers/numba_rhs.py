@@ -1,14 +1,19 @@
 """The right-hand side as the loop that a Numba user would write: one pass, branch-free inside."""
 
+import hashlib
+import os
+import sys
 from collections.abc import Callable
+from importlib.util import module_from_spec, spec_from_file_location
+from pathlib import Path
+from types import ModuleType
 
 import numpy as np
 from numba import njit
 from sympy import Symbol
 
-from gpu_optml.backends.cpu.cache import import_source
-from gpu_optml.discrete.grid import Discretisation
-from gpu_optml.discrete.program import LOW, Neighbour
+from gpu_optml.discrete.grid import Grid
+from gpu_optml.discrete.program import LOW, Neighbour, Program
 from gpu_optml.equations.printer import Printer
 
 _SOURCE = """\
@@ -28,6 +33,7 @@ ipow = njit(inline="always")(lambda base, exponent: base**exponent)
 def rates(t, y, {arguments}):
     _, n2, n1, n0 = y.shape
     out = np.empty_like(y)
+    {clocks}
     for row in prange(n2 * n1):
         i2, i1 = np.int64(row) // n1, np.int64(row) % n1
         before1, after1 = (i1 + n1 - 1) % n1, (i1 + 1) % n1
@@ -43,20 +49,21 @@ def rates(t, y, {arguments}):
 """
 
 
-def numba_rhs(grid: Discretisation, parallel: bool) -> Callable[[float, np.ndarray], np.ndarray]:
+def numba_rhs(grid: Grid, parallel: bool) -> Callable[[float, np.ndarray], np.ndarray]:
     """f(t, y), for y of any shape. Other Numba functions can call it too."""
-    stencil = grid.stencil
-    walls = [_at_wall(n) for n in stencil.neighbours if n.axis and n.ghost is not None]
-    rates = import_source(
-        _SOURCE.format(
-            parallel=parallel,
-            arguments=", ".join(symbol.name for symbol in (*stencil.constants, *stencil.tables)),
-            on_wall=" or ".join(dict.fromkeys(walls)) or "False",
-            edge="\n            ".join(_cell(grid, ghosts=True)),
-            inside="\n            ".join(_cell(grid, ghosts=False)),
-        )
-    ).rates
-    padding = (1,) * (3 - stencil.dimensions)
+    program = grid.program
+    walls = [_at_wall(n) for n in program.neighbours if n.axis and n.ghost is not None]
+    clocks = Printer().assignments(map(str, program.clocks), [*program.clocks.values()], "timed")
+    source = _SOURCE.format(
+        parallel=parallel,
+        arguments=", ".join(symbol.name for symbol in (*program.constants, *program.tables)),
+        clocks="\n    ".join(map(" = ".join, clocks)),
+        on_wall=" or ".join(dict.fromkeys(walls)) or "False",
+        edge="\n            ".join(_cell(program, ghosts=True)),
+        inside="\n            ".join(_cell(program, ghosts=False)),
+    )
+    rates = _imported(source).rates
+    padding = (1,) * (3 - program.dimensions)
     tables = (np.ascontiguousarray(table).reshape(padding + table.shape) for table in grid.tables)
     known = (*map(float, grid.constants), *tables)
     solid = (grid.shape[0], *padding, *grid.shape[1:])
@@ -68,25 +75,41 @@ def numba_rhs(grid: Discretisation, parallel: bool) -> Callable[[float, np.ndarr
     return rhs
 
 
+def _imported(source: str) -> ModuleType:
+    """From a file, since Numba keeps its compiled code only for those."""
+    name = f"rates_{hashlib.sha256(source.encode()).hexdigest()[:16]}"
+    path = Path(__file__).with_name("__pycache__") / f"{name}.py"
+    if not path.exists():
+        path.parent.mkdir(exist_ok=True)
+        draft = path.with_suffix(f".{os.getpid()}")
+        draft.write_text(source)
+        draft.replace(path)
+    if name not in sys.modules:
+        spec = spec_from_file_location(name, path)
+        sys.modules[name] = module_from_spec(spec)
+        spec.loader.exec_module(sys.modules[name])
+    return sys.modules[name]
+
+
 def _at_wall(neighbour: Neighbour) -> str:
     return f"i{neighbour.axis} == " + ("0" if neighbour.end == LOW else f"n{neighbour.axis} - 1")
 
 
-def _cell(grid: Discretisation, ghosts: bool) -> list[str]:
+def _cell(program: Program, ghosts: bool) -> list[str]:
     """The statements that fill one cell of `out`."""
-    stencil = grid.stencil
+    (only,) = program.passes
     names: dict[Symbol, str] = {
         symbol: f"{symbol}[{', '.join(f'i{a}' if a in table.axes else '0' for a in (2, 1, 0))}]"
-        for symbol, table in stencil.tables.items()
+        for symbol, table in program.tables.items()
     }
     printer = Printer(names=names)
-    lines = [f"{u} = y[{i}, i2, i1, i0]" for i, u in enumerate(stencil.fields)]
-    for n in stencil.neighbours:
+    lines = [f"{u} = y[{i}, i2, i1, i0]" for i, u in enumerate(program.fields)]
+    for n in program.neighbours:
         step = "before" if n.end == LOW else "after"
         index = ", ".join(f"{step if a == n.axis else 'i'}{a}" for a in (2, 1, 0))
-        value = f"y[{n.field}, {index}]"
+        value = f"y[{program.fields.index(n.array)}, {index}]"
         if ghosts and n.ghost is not None:
             value = f"{printer(n.ghost)} if {_at_wall(n)} else {value}"
         lines.append(f"{n.symbol} = {value}")
-    targets = [f"out[{i}, i2, i1, i0]" for i in range(len(stencil.fields))]
-    return lines + [" = ".join(pair) for pair in printer.assignments(targets, stencil.rates)]
+    targets = [f"out[{i}, i2, i1, i0]" for i in range(len(program.fields))]
+    return [*lines, *map(" = ".join, printer.assignments(targets, [*only.results.values()]))]

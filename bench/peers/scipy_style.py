@@ -8,7 +8,9 @@ from typing import Any
 import numpy as np
 from scipy import integrate, sparse
 
-from gpu_optml.discrete.grid import Discretisation
+from gpu_optml.discrete.bounds import RadiusBound
+from gpu_optml.discrete.grid import Grid
+from gpu_optml.discrete.on_arrays import ArrayProgram
 from gpu_optml.equations.array_code import array_function
 from gpu_optml.equations.description import TIME, Axis, Wall
 from gpu_optml.equations.file import Problem
@@ -46,9 +48,9 @@ def prepare(problem: Problem, tolerance: float, device: str, method: str) -> Sol
     return solve
 
 
-def _radius(grid: Discretisation, y0: np.ndarray) -> Function:
+def _radius(grid: Grid, y0: np.ndarray) -> Function:
     """RKC asks at every step, and the bound costs several evaluations, so it is reused."""
-    bound, calls = grid.array_radius(y0), count()
+    bound, calls = RadiusBound(ArrayProgram(grid, y0)), count()
     last = bound(0.0, y0)
 
     def radius(t: float, y: np.ndarray) -> float:
@@ -70,8 +72,8 @@ def _second_difference(axis: Axis, walls: tuple[Wall, Wall] | None) -> sparse.sp
     return (sums - 2 * sparse.eye_array(axis.cells)) / axis.spacing**2
 
 
-def _jacobian(grid: Discretisation) -> Function:
-    description, fields = grid.description, grid.stencil.fields
+def _jacobian(grid: Grid) -> Function:
+    description, fields = grid.description, grid.program.fields
     diffusion = sparse.block_diag(
         [
             float(field.diffusion.subs(description.parameter_values))

@@ -7,16 +7,17 @@ from typing import Any
 
 import numpy as np
 
-from gpu_optml.discrete.grid import Discretisation
+from gpu_optml.discrete.grid import Grid
 from gpu_optml.discrete.initial import initial_state
+from gpu_optml.discrete.on_arrays import ArrayProgram
 from gpu_optml.equations.file import Problem
 
 Function = Callable[[Any, Any], Any]
 
 
 @cache
-def discretise(problem: Problem) -> tuple[Discretisation, np.ndarray]:
-    grid = Discretisation(problem.description)
+def discretise(problem: Problem) -> tuple[Grid, np.ndarray]:
+    grid = Grid(problem.description)
     return grid, initial_state(problem, grid)
 
 
@@ -26,7 +27,7 @@ def fastest(candidates: dict[Any, Callable[[], object]]) -> Any:
 
 
 @cache
-def host_rhs(grid: Discretisation) -> tuple[str, Function]:
+def host_rhs(grid: Grid) -> tuple[str, Function]:
     """The fastest of a Numba loop, the same on threads, and NumPy: its name and f(t, y)."""
     from .numba_rhs import numba_rhs
 
@@ -34,7 +35,7 @@ def host_rhs(grid: Discretisation) -> tuple[str, Function]:
     candidates = {
         "Numba": numba_rhs(grid, parallel=False),
         "threaded Numba": numba_rhs(grid, parallel=True),
-        "NumPy": grid.array_rhs(y),
+        "NumPy": ArrayProgram(grid, y).rhs(),
     }
 
     # Solvers call BLAS between evaluations, and its threads compete with Numba's.

@@ -5,6 +5,7 @@ from time import perf_counter
 import torch
 from torchdiffeq import odeint
 
+from gpu_optml.discrete.on_arrays import ArrayProgram
 from gpu_optml.equations.file import Problem
 
 from . import Outcome, Solve
@@ -21,7 +22,7 @@ def prepare(problem: Problem, tolerance: float, device: str, method: str) -> Sol
         def rhs(t: torch.Tensor, y: torch.Tensor) -> torch.Tensor:
             return torch.from_numpy(on_host(float(t), y.numpy()))
     else:
-        label, rhs = "torch right-hand side", grid.array_rhs(y0)
+        label, rhs = "torch right-hand side", ArrayProgram(grid, y0).rhs()
 
     def solve(span: torch.Tensor = times) -> Outcome:
         calls = 0
