@@ -20,8 +20,8 @@ constexpr bool COMPENSATED = {{ compensated | lower }};
 // As backends.cuda.holdings: what a cell holds, and then the rest of what has a weight.
 constexpr int SUMS = {{ holdings.sums }};
 constexpr int HELD = SUMS + {{ holdings.slopes }};
-enum { SLOPE = HELD, HISTORY, FRESH, SCALE, WEIGHTS };
-constexpr bool KEEPS_HISTORY = {{ holdings.scheme.keeps_history | lower }};
+enum { SLOPE = HELD, HISTORY, OLDER_HISTORY, FRESH, SCALE, WEIGHTS };
+constexpr int HISTORIES = {{ holdings.scheme.histories | length }};
 constexpr int NOWHERE = {{ nowhere }};
 
 // The layers of halo that a stage uses up.
@@ -33,7 +33,8 @@ __device__ constexpr int reach(int axis) {
 #define PARAMETERS \
   const rules::Progress* progress, long long ahead, long long depth, long long width, \
   long long last_row, const double* weights, const int* terms, const int* __restrict__ places, \
-  real* states, real* slopes, real* carries, real* histories, real* bank, real* results, \
+  real* states, real* slopes, real* carries, real* histories, real* older_histories, \
+  real* bank, real* results, \
   double* partials, const double* exact, real rtol, real atol, \
   long long halo, long long first, long long whole \
 {% for axis in range(program.dimensions) %}
@@ -93,7 +94,7 @@ struct Grid {
 // Which stages of the attempt a launch takes, and what it works on.
 struct Sweep {
   int current, total, index, depth;  // see `Progress`
-  real *states, *slopes, *carries, *histories, *bank;
+  real *states, *slopes, *carries, *histories, *older_histories, *bank;
   const int* places;
 
   // Where in the bank a held value lies before the sweep, and after it.
@@ -107,7 +108,7 @@ struct Sweep {
 
 #define SWEEP Sweep { \
   int(progress->current_), int(progress->stages_), int(progress->sweeps_ + ahead), int(depth), \
-  states, slopes, carries, histories, bank, places }
+  states, slopes, carries, histories, older_histories, bank, places }
 
 // What a block works out once for all its cells, in shared memory.
 template <int DEPTH> struct Orders {
@@ -221,7 +222,7 @@ struct Component {
   }
 
   // Only a step's last stages use the history, so it takes no register.
-  __device__ static bool recalls(const real* w) { return KEEPS_HISTORY && w[HISTORY] != 0; }
+  __device__ static bool recalls(const real* w) { return HISTORIES > 0 && w[HISTORY] != 0; }
   __device__ static real recalled(const Grid& g, const Sweep& sweep, const real* w, Index i) {
     return w[HISTORY] * g.copy(sweep.histories, sweep.current)[i];
   }
@@ -230,14 +231,18 @@ struct Component {
   __device__ void close(const Grid& g, const Sweep& sweep, const real* w, real fresh, Index i,
                         real* measures) const {
     const int other = 1 - sweep.current;
-    const real error = sum(w, fresh) + (recalls(w) ? recalled(g, sweep, w, i) : real(0));
+    real error = sum(w, fresh) + (recalls(w) ? recalled(g, sweep, w, i) : real(0));
+    if (HISTORIES > 1) {
+      error += w[OLDER_HISTORY] * g.copy(sweep.older_histories, sweep.current)[i];
+      g.copy(sweep.older_histories, other)[i] = g.copy(sweep.histories, sweep.current)[i];
+    }
     const real change = w[SCALE] * held[0];
     const real owed = COMPENSATED ? change + g.copy(sweep.carries, sweep.current)[i] : change;
     const real y_new = y + owed;
     g.copy(sweep.states, other)[i] = y_new;
     g.copy(sweep.slopes, other)[i] = fresh;
     if (COMPENSATED) g.copy(sweep.carries, other)[i] = owed - (y_new - y);
-    if (KEEPS_HISTORY) g.copy(sweep.histories, other)[i] = change;
+    if (HISTORIES > 0) g.copy(sweep.histories, other)[i] = change;
 
     const real size = maximum(fabs(y), fabs(y_new)), unit = 1 / (g.atol + g.rtol * size);
     real mine[MEASURES];

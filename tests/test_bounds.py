@@ -24,7 +24,7 @@ def radius_and_bound(case, t=0.4):
     code = ArrayProgram(grid, y)
     rhs, nudges = code.rhs(), 1e-6 * np.eye(y.size).reshape(-1, *y.shape)
     jacobian = np.array([(rhs(t, y + nudge) - rhs(t, y - nudge)).ravel() for nudge in nudges])
-    return abs(np.linalg.eigvals(jacobian / 2e-6)).max(), RadiusBound(code)(t, y)
+    return abs(np.linalg.eigvals(jacobian / 2e-6)).max(), RadiusBound(code)(t, y).value
 
 
 def assert_covered(case):

@@ -80,7 +80,7 @@ def test_float32_cells_do_no_float64_arithmetic():
     ids=["feedback", "cycles", "predictive"],
 )
 def test_the_rules_compile(rule, method):
-    test, link = ErrorTest.make(0, 1, 1, 1e-6, 1e-16), ModelLink((), ())
+    test, link = ErrorTest.make(0, 5, 1, 1, 1e-6, 1e-16), ModelLink((), ())
     status = Status(
         Progress(), Stepping(Cursor(), rule, method.stage_rules, test, link, (), 1, 1, 1)
     )

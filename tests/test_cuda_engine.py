@@ -62,7 +62,7 @@ def one_field(reaction, initial, cells=(5, 3), t_end=1.0):
 
 
 def cost_model(case, method):
-    lasting = 2 + method.scheme.keeps_history
+    lasting = 2 + len(method.scheme.histories)
     return CostModel(prepare(case)[0], holdings_of(method.scheme), lasting, itemsize=8)
 
 

@@ -10,11 +10,12 @@ import numpy as np
 from ..core.arrays import Array, to_host
 from ..core.engine import Engine
 from ..core.first_step import hairer_step
-from ..core.system import Goal, Radius
+from ..core.system import Function, Goal, Radius
 from ..discrete.bounds import RadiusBound
 from ..discrete.grid import Grid
 from ..discrete.growth import HiddenGrowth
 from ..discrete.on_arrays import ArrayProgram
+from .array.radius import RadiusEstimator
 
 
 class WholeGrid:
@@ -72,8 +73,7 @@ class FusedEngine(Engine):
     def first_step(self, error_order: int) -> float:
         y, reach = self.stored()["state"], self.halo_of(stages=1)
         self.slabs.exchange([y], min(2 * reach, self.grid.slab.halo))
-        with self.setting_up():
-            xp, rhs = self._code.xp, self._code.rhs()
+        xp, rhs = self._code.xp, self._rhs
 
         def norm(vector: Array) -> float:
             scaled = self._own(vector) / (self.goal.atol + self.goal.rtol * xp.abs(self._own(y)))
@@ -86,7 +86,24 @@ class FusedEngine(Engine):
     def spectral_radius(self, afresh: bool = True) -> Radius:
         y = self.stored()["state"]
         self.slabs.exchange([y], self.halo_of(stages=1))
-        return Radius(self._bound(self.cursor.t, y), is_bound=True)
+        return self._bound(self.cursor.t, y)
+
+    def estimated_radius(self) -> Radius:
+        """Each slab's, with its halo held still; then the largest."""
+        t, xp, probe = self._slope_time(), self._code.xp, self.stored()["state"]
+        self.slabs.exchange([probe], self.halo_of(stages=1))
+        probe, shape = xp.asarray(probe, copy=True), self.state.shape
+
+        def fun(t: float, y: Array) -> Array:
+            self._own(probe)[...] = xp.reshape(y, shape)
+            return xp.reshape(self._own(self._rhs(t, probe)), y.shape)
+
+        y = xp.reshape(self.state, (-1,))
+        radius = RadiusEstimator(fun, self.goal).estimate(t, y, fun(t, y))
+        value = self.slabs.largest(np.nan_to_num([radius.value]))[0]
+        # The slab with the largest radius gives the angle.
+        cosine = self.slabs.largest(np.array([radius.cosine if radius.value == value else -1.0]))
+        return Radius(float(value) or math.nan, False, float(cosine[0]) if value else 1.0)
 
     def hidden_growth(self) -> float:
         return self._growth(self.cursor.t, self.stored()["state"])
@@ -106,14 +123,20 @@ class FusedEngine(Engine):
 
     @cached_property
     def _code(self) -> ArrayProgram:
-        return ArrayProgram(self.grid, self.stored()["state"])
+        with self.setting_up():
+            return ArrayProgram(self.grid, self.stored()["state"])
+
+    @cached_property
+    def _rhs(self) -> Function:
+        with self.setting_up():
+            return self._code.rhs()
 
     @cached_property
     def _growth(self) -> Callable[[float, Array], float]:
         with self.setting_up():
-            return HiddenGrowth(self._code, self.goal.atol, self.slabs.total)
+            return HiddenGrowth(self._code, self.slabs.total)
 
     @cached_property
-    def _bound(self) -> Callable[[float, Array], float]:
+    def _bound(self) -> Callable[[float, Array], Radius]:
         with self.setting_up():
             return RadiusBound(self._code, self.slabs.largest)

@@ -6,7 +6,7 @@ Between two sweeps, the values that are still needed lie in a bank of spare arra
 from dataclasses import dataclass
 from functools import cache, cached_property
 
-from ..core.scheme import CARRY, HISTORY, SLOPE, STATE, Operand, Scheme, Stage
+from ..core.scheme import CARRY, SLOPE, STATE, Operand, Scheme, Stage
 
 _OF_A_STAGE = ("sum", "stage slope")
 _UNLIKE_STAGES = 2  # at either end of a scheme with several counts
@@ -14,7 +14,7 @@ _UNLIKE_STAGES = 2  # at either end of a scheme with several counts
 
 def lasting_arrays(scheme: Scheme, compensated: bool) -> tuple[Operand, ...]:
     """What is kept from step to step. The closing stage makes a new one of each."""
-    return (STATE, SLOPE, *[CARRY] * compensated, *[HISTORY] * scheme.keeps_history)
+    return (STATE, SLOPE, *[CARRY] * compensated, *scheme.histories)
 
 
 @dataclass(frozen=True)

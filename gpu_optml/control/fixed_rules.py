@@ -17,9 +17,9 @@ def classic_rule(method: Method) -> Feedback:
     return Feedback(0.8, exponent, 0.0, exponent, growth=1.5, growth_after_retry=1.0)
 
 
-def pi_rule(method: Method, safety: float = 0.9) -> Feedback:
+def pi_rule(method: Method) -> Feedback:
     q = method.error_order
-    return Feedback(safety, 0.7 / q, 0.4 / q, 1 / q, growth=5.0, growth_after_retry=5.0)
+    return Feedback(0.9, 0.7 / q, 0.4 / q, 1 / q, growth=5.0, growth_after_retry=5.0)
 
 
 def opening_rule(method: Method) -> Feedback:

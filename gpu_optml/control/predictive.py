@@ -22,8 +22,8 @@ STEEPEST_TREND = 1.0
 #: A sample: what the model was asked, by how much log C then rose beyond theory, and the error.
 TREND, RETRY, SURPRISE, ERROR = range(4)
 
-_AIM = 0.7  # of the tolerance. The cost falls only with its sixth root, and rejections rise
-_RETRY_AIM = 0.5
+_AIM = 0.55  # of the tolerance. The cost falls only with its sixth root, and errors add up
+_RETRY_AIM = 0.45
 # The shares of a trend that are expected to go on. To miss a fall costs less than to miss a rise.
 _RISE_LASTS, _FALL_LASTS = 1.0, 0.3
 _LARGEST_FACTOR = 10.0

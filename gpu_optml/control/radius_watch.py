@@ -14,6 +14,11 @@ _LARGEST_RISE = 0.2  # that is expected to go on; a larger one was a jump
 _LONGEST_WAIT = 4.0  # for the next reading, over the last wait
 # A stabilised step pays for a margin only by its square root, so the radius may move this much.
 _STABILISED_DRIFT = 0.03
+_LOOSE = 0.75  # an estimate below this share of a bound replaces it,
+_CEILING_MARGIN = 1.15  # with this much room to grow
+_BLOW_UP = 10.0  # an error that only an instability explains
+_WORTH_ESTIMATING = 200.0  # the bound times the time to go
+_ESTIMATE_WAIT = 3000  # evaluations
 _SHORTEST_PLAN = 4  # attempts
 _PAIR_COST = 6  # the evaluations in each attempt of `Sensors.plan_length`
 
@@ -26,13 +31,35 @@ class RadiusWatch:
     rise: float = 0.0  # relative, since the reading before
     read_at: int = 0  # in attempts
     interval: float = 0.0
+    # For a rough bound.
+    ceiling: float = math.inf  # from the last estimate
+    next_estimate: int = 0  # in evaluations
 
     def read(self, cursor: Cursor, sensors: Sensors, afresh: bool) -> None:
         """Go `afresh` after steps that have left the stiffest mode in their error."""
         radius = sensors.spectral_radius(afresh)
-        self.radius = radius.value if 0 < radius.value < math.inf else 0.0
-        self.cosine, self.growth = radius.cosine, sensors.hidden_growth()
-        self.read_at = cursor.accepted + cursor.rejected
+        if radius.is_rough:
+            self._check_bound(radius.value, cursor, sensors)
+        else:
+            self.ceiling, self.cosine = math.inf, radius.cosine
+        value = min(self.ceiling, radius.value)
+        self.radius = value if 0 < value < math.inf else 0.0
+        self.growth, self.read_at = sensors.hidden_growth(), cursor.accepted + cursor.rejected
+
+    def _check_bound(self, bound: float, cursor: Cursor, sensors: Sensors) -> None:
+        """Estimate the radius ever more seldom, and whenever it seems to have grown."""
+        may_have_grown = self.ceiling < bound and not cursor.error <= 1
+        least = self.ceiling * _CEILING_MARGIN if may_have_grown else 0.0
+        is_due = cursor.evaluations >= self.next_estimate
+        if (may_have_grown and not cursor.error < _BLOW_UP) or (
+            is_due and bound * (sensors.t_end - cursor.t) > _WORTH_ESTIMATING
+        ):
+            estimate = sensors.estimated_radius()
+            is_loose = 0 < estimate.value < _LOOSE * bound
+            self.ceiling = _CEILING_MARGIN * estimate.value if is_loose else math.inf
+            self.cosine = estimate.cosine
+            self.next_estimate = (2 if is_loose else 8) * cursor.evaluations + _ESTIMATE_WAIT
+        self.ceiling = max(self.ceiling, least)
 
     def follow(self, cursor: Cursor, sensors: Sensors, drift: float, afresh: bool = False) -> None:
         """Read it about as often as it changes by the share `drift`."""
@@ -44,6 +71,11 @@ class RadiusWatch:
         change = self.radius / previous - 1 if previous else -float(self.radius > 0)
         self.interval = elapsed * min(_LONGEST_WAIT, drift / (abs(change) + 1e-9))
         self.rise = min(max(change, 0.0), _LARGEST_RISE)
+
+    def keep_up(self, cursor: Cursor, sensors: Sensors) -> None:
+        """Follow it for a stabilised method, where any rejection may mean that it has grown."""
+        if not self.radius or self.read_at < cursor.accepted + cursor.rejected:
+            self.follow(cursor, sensors, _STABILISED_DRIFT, afresh=not cursor.error <= 1)
 
     def expected(self, sensors: Sensors) -> float:
         """What the radius may grow to in the next plan."""
@@ -69,8 +101,7 @@ class RadiusWatch:
         """A plan of at most `attempts`, with all that the method needs to stay stable."""
         if not method.stabilised:
             return Plan(method, rule, attempts, advice)
-        # Any rejection may mean that the radius has grown.
-        self.follow(cursor, sensors, _STABILISED_DRIFT, afresh=not cursor.error <= 1)
+        self.keep_up(cursor, sensors)
         affordable = 4 * _PAIR_COST * sensors.plan_length // max(cursor.stages, _PAIR_COST)
         attempts = min(attempts, max(min(math.ceil(self.interval), affordable), _SHORTEST_PLAN))
         longest = self.longest_step(method, sensors.rtol)

@@ -19,7 +19,16 @@ HALTED = 5  # the caller's observer asked to stop
 #: What lasts from one plan to the next, and so what a checkpoint holds.
 LASTING = (
     *("t", "accepted", "rejected", "evaluations"),
-    *("proposal", "error", "previous_error", "previous_step", "h", "stages", "radius"),
+    *(
+        "proposal",
+        "error",
+        "previous_error",
+        "previous_step",
+        "older_step",
+        "h",
+        "stages",
+        "radius",
+    ),
 )
 
 
@@ -34,6 +43,7 @@ class Cursor:
     error: float = 0.0  # of the last attempt
     previous_error: float = 1.0  # of the last accepted step that no stop cut short
     previous_step: float = 0.0  # the last accepted; 0 if a method may not build on it
+    older_step: float = 0.0  # likewise the one before
 
     # The coming attempt, or after a plan the last one.
     h: float = 0.0

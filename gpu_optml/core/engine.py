@@ -29,7 +29,7 @@ class Engine(ABC):
     radius_is_bound = True
 
     def __init__(self, goal: Goal, size: int, fields: int, epsilon: float) -> None:
-        self.goal, self.t_end = goal, goal.t_end
+        self.goal, self.t_start, self.t_end = goal, goal.t_start, goal.t_end
         self.size, self.fields, self.epsilon = size, fields, epsilon
         #: In single precision a step's change can vanish beside the state, so a carry keeps it.
         self.compensated = is_single(epsilon)
@@ -53,6 +53,7 @@ class Engine(ABC):
 
     def use(self, method: Method) -> None:
         """Take the coming attempts with this method."""
+        method = method.in_single_precision if self.compensated else method
         if method is not self.method:
             self._switch_to(method)
             self.method, self.cursor.previous_step = method, 0.0
@@ -82,6 +83,9 @@ class Engine(ABC):
 
     @abstractmethod
     def spectral_radius(self, afresh: bool = True) -> Radius: ...
+
+    @abstractmethod
+    def estimated_radius(self) -> Radius: ...
 
     def hidden_growth(self) -> float:
         return 0.0
@@ -116,13 +120,16 @@ class Engine(ABC):
     def _stepping(self, plan: Plan, link: ModelLink, log: Floats) -> Stepping:
         """Set the engine and its cursor up for `plan`."""
         self.use(plan.method)
-        cursor, kind = self.cursor, STRICT if plan.method.stabilised else plan.test
+        method = self.method or plan.method
+        cursor, kind = self.cursor, STRICT if method.stabilised else plan.test
         cursor.attempts, cursor.radius = 0, plan.radius
         return Stepping(
             cursor,
             plan.rule,
-            plan.method.stage_rules,
-            ErrorTest.make(kind, self.size, self.fields, self.rtol, self.epsilon),
+            method.stage_rules,
+            ErrorTest.make(
+                kind, method.error_order, self.size, self.fields, self.rtol, self.epsilon
+            ),
             link,
             log,
             budget_of(plan),

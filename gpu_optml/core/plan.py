@@ -41,6 +41,7 @@ class Log(NamedTuple):
 class Sensors(Protocol):
     """All that a controller may ask about the problem."""
 
+    t_start: float
     t_end: float
     #: Values in the whole state.
     size: int
@@ -64,6 +65,9 @@ class Sensors(Protocol):
 
     def spectral_radius(self, afresh: bool = True) -> Radius:
         """An estimate starts `afresh` from the last attempt's error, or follows the last one."""
+
+    def estimated_radius(self) -> Radius:
+        """To check a rough bound. It takes some dozen slow evaluations."""
 
     def hidden_growth(self) -> float:
         """|λ| of the fastest mode that grows where the error test cannot see it; 0 if none."""

@@ -26,6 +26,8 @@ SAMPLE_COLUMNS = 5
 SMALLEST_FACTOR = 0.2  # on a step, however large its error
 SMALLEST_ERROR = 1e-10  # that a feedback rule takes a power of
 _LARGEST_ERROR = 1e30  # which NaN becomes too
+_FORESEEN_AIM = 0.6
+_TELLING_ERROR = 0.01  # a smaller one may be a zero of the error, and shows no trend
 
 
 @dataclass(slots=True)
@@ -70,6 +72,9 @@ class Feedback:
     The factor is kept within [0.2, growth], or [0.2, growth_after_retry] if the attempt
     before was rejected. After a rejection, h *= max(0.2, safety · err^(-retry_exponent)).
     A plan's advice, if it has any, is one factor on its first step.
+
+    With `foresight`, which is the order of the error, it also shortens a step that would fail if
+    the error's constant grew again as it has just done (Gustafsson, 1994).
     """
 
     safety: float
@@ -78,6 +83,7 @@ class Feedback:
     retry_exponent: float
     growth: float
     growth_after_retry: float
+    foresight: float = 0.0
 
     def step(self, c: Cursor, link: ModelLink) -> float:
         if c.attempts == 0:
@@ -91,6 +97,10 @@ class Feedback:
         elif not cut_short(c):
             growth = self.growth if c.error <= 1.0 else self.growth_after_retry
             factor = self.safety * error**-self.exponent * c.previous_error**self.memory
+            if self.foresight > 0.0 and c.previous_step > 0.0:
+                foreseen = error * error / max(c.previous_error, _TELLING_ERROR)
+                safe = (_FORESEEN_AIM / foreseen) ** (1.0 / self.foresight)
+                factor = min(factor, safe * c.h / c.previous_step)
             c.proposal = c.h * min(growth, max(SMALLEST_FACTOR, factor))
             c.previous_error = error
 
@@ -139,7 +149,7 @@ class Stepping:
         c.error = error
         if accepted:
             c.t = c.t_next
-            c.previous_step = c.h
+            c.older_step, c.previous_step = c.previous_step, c.h
             c.accepted += 1
         else:
             c.rejected += 1

@@ -7,7 +7,7 @@ A stage has a row of weights w, which arrives at run time, and works out
 
 w[SCALE] is 1 in all stages but the first, whose input is the slope at the state.
 The last stage closes the attempt: w[SCALE] · input is the change of the state, its slope opens
-the next step, and its sum is the error estimate.
+the next step, and its sum is the error estimate. Any history is its first term.
 """
 
 from collections.abc import Callable
@@ -21,13 +21,14 @@ TIME, SCALE, FRESH, INPUT, TERMS = range(5)
 class Operand(NamedTuple):
     """An array that lasts from step to step, or the sum or the slope of one of the stages."""
 
-    kind: Literal["state", "slope", "history", "carry", "sum", "stage slope"]
+    kind: Literal["state", "slope", "history", "older history", "carry", "sum", "stage slope"]
     stage: int = 0
 
 
 STATE = Operand("state")
 SLOPE = Operand("slope")  # at the state
 HISTORY = Operand("history")  # the change in the last accepted step
+OLDER_HISTORY = Operand("older history")  # and in the one before
 #: In single precision: what rounding has dropped from the changes so far.
 CARRY = Operand("carry")
 
@@ -48,5 +49,7 @@ class Scheme:
     width: int
 
     @cached_property
-    def keeps_history(self) -> bool:
-        return any(HISTORY in stage.terms for stage in self.stages(self.counts[0]))
+    def histories(self) -> tuple[Operand, ...]:
+        """Those that it keeps, the newest first."""
+        terms = {term for stage in self.stages(self.counts[0]) for term in stage.terms}
+        return tuple(history for history in (HISTORY, OLDER_HISTORY) if history in terms)

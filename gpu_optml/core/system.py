@@ -36,6 +36,8 @@ class Radius(NamedTuple):
     is_bound: bool  # or else an estimate, which comes from below
     #: Of the dominant eigenvalue's angle with the negative real axis; 1 unless more is known.
     cosine: float = 1.0
+    #: Whether a bound may lie far above the radius, or come from modes that oscillate.
+    is_rough: bool = False
 
 
 class System(Protocol):
@@ -96,5 +98,9 @@ class Method(Protocol):
 
     @property
     def scheme(self) -> Scheme: ...
+
+    @property
+    def in_single_precision(self) -> "Method":
+        """The variant that an engine takes for such a state. It has the same name."""
 
     def stepper(self, system: System) -> Stepper: ...

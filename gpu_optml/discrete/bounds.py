@@ -6,6 +6,7 @@ import numpy as np
 from sympy import Add, Expr, Pow, Symbol, powsimp
 
 from ..core.arrays import Array, to_host
+from ..core.system import Radius
 from ..equations.functions import absolute
 from .on_arrays import ArrayProgram, Formula
 
@@ -42,10 +43,10 @@ class RadiusBound:
                         self._row_sums[result, array] = code.formula(Add(*sizes), each.neighbours)
             arrays += each.results
 
-    def __call__(self, t: float, y: Array) -> float:
+    def __call__(self, t: float, y: Array) -> Radius:
         code, program = self._code, self._code.grid.program
         if not self._row_sums:
-            return 0.0
+            return Radius(0.0, True)
         with np.errstate(all="ignore"):
             arrays = code.arrays(t, y)
             local = [self._peak(row_sum(t, arrays)) for row_sum in self._row_sums.values()]
@@ -56,8 +57,10 @@ class RadiusBound:
             blocks[result] = blocks.get(result, zero) + peak * blocks.get(array, zero)
         matrix = np.array([blocks.get(rate, zero) for rate in program.passes[-1].results])
         if not np.isfinite(matrix).all():
-            return np.nan
-        return float(matrix[0, 0] if len(matrix) == 1 else abs(np.linalg.eigvals(matrix)).max())
+            return Radius(np.nan, True)
+        return Radius(
+            float(matrix[0, 0] if len(matrix) == 1 else abs(np.linalg.eigvals(matrix)).max()), True
+        )
 
     def _peak(self, sums: Array) -> Array:
         """Cells with no derivative, as where a root meets 0, are left to the error test."""

@@ -1,4 +1,4 @@
-"""Finds instabilities that lie below `atol`, where the error test cannot see them.
+"""Finds instabilities that are too faint for the error test to follow.
 
 Ahead of an invading front, or beside larger motion in the same field, they decide the result.
 """
@@ -16,7 +16,9 @@ _FAIR_PART = 0.02  # of the cells: more than the zero crossings of a field ever 
 
 
 class HiddenGrowth:
-    """|λ| of the fastest growing mode of the local Jacobian, where fields are below `atol`.
+    """|λ| of the fastest growing mode of the local Jacobian, where fields are faint.
+
+    A value is faint if the tolerance is more than √rtol of it.
 
     `total` takes a host array of sums over this slab to those over the whole grid.
     """
@@ -24,11 +26,13 @@ class HiddenGrowth:
     def __init__(
         self,
         code: ArrayProgram,
-        atol: float,
         total: Callable[[np.ndarray], np.ndarray] = lambda local: local,
     ) -> None:
-        self._code, self._atol, self._total = code, atol, total
+        self._code, self._total = code, total
         grid, program = code.grid, code.grid.program
+        self._faint = grid.description.atol / math.sqrt(
+            max(grid.description.rtol, grid.description.atol)
+        )
         self._own = (grid.slab.own if grid.slab.halo else slice(None), ...)
         self._least = _FAIR_PART * math.prod(grid.description.shape[1:])
         # With each neighbour equal to the cell itself, only what acts on a level state is left.
@@ -52,7 +56,7 @@ class HiddenGrowth:
 
     def __call__(self, t: float, y: Array) -> float:
         xp = self._code.xp
-        hidden = {i: xp.abs(y[i, ...]) < self._atol for i in self._suspects}
+        hidden = {i: xp.abs(y[i, ...]) < self._faint for i in self._suspects}
         counts = self._sums(list(hidden.values()))
         hidden = {
             i: hidden[i] for i, count in zip(hidden, counts, strict=True) if count >= self._least

@@ -11,6 +11,7 @@ from ..equations.description import (
     Wall,
     field_symbol,
 )
+from ..equations.functions import second_difference
 from ..equations.hoist import Hoister
 from .program import HIGH, LOW, Neighbour, Pass, Program, Table
 
@@ -36,7 +37,7 @@ def lower(description: Description) -> Program:
             for n in (low, high):
                 ghosts[n] = walls and hoisted(_ghost(u, walls[n.end], axis, n.end))
             weight = constants(field.diffusion / SPACINGS[axis] ** 2)
-            rate += weight * (low.symbol + high.symbol - 2 * u)
+            rate += weight * second_difference(low.symbol, u, high.symbol)
         rates.append(rate)
 
     clocks = Hoister("a", {TIME, *constants.parts}, lambda part: part.has(TIME))

@@ -1,73 +1,99 @@
-"""Finds the pulses in a problem's dependence on time, so that no step passes over one.
+"""What a problem's dependence on time asks of the steps, so that none passes over a pulse.
 
 A state at rest has no error, so its steps grow without limit, and their stages can all miss a
-stimulus. A step that ends inside the pulse sees it, and the error control does the rest.
-It underrates the error of a step across a jump, so a jump gets a tiny step of its own.
+stimulus. So steps end where a condition on t switches, and where a function of t turns. Any other
+forcing is sampled densely enough.
 """
 
-from collections.abc import Callable
+import math
+from collections.abc import Iterator
 
 import numpy as np
 from sympy import Expr, preorder_traversal
 
 from ..core.loop import Switch
 from .array_code import array_function
-from .description import TIME, Description
-from .functions import select
+from .description import COORDINATES, TIME, Description
+from .functions import FUNCTIONS, absolute, cosh, floor, maximum, minimum, select
+from .intervals import Bounds, enclose
+from .switches import Conditions, switches
 
+# Of the run. Only forcing that provably changes slowly is sampled more coarsely than the first.
+_BRIEFEST, _BROADEST = 1e-3, 0.05
+#: Each needs its argument to move by more than _FEATURE in order to rise and fall.
+_SMOOTH_NAMES = "sin cos exp sinh cosh tanh atan asinh erf erfc"
+_SMOOTH = {function for name, function in FUNCTIONS.items() if name in _SMOOTH_NAMES.split()}
+_FEATURE = 0.5
+_GENTLE_POWER = 8  # higher ones sharpen a crest into a pulse
 _SAMPLES = 2**16
-_BISECTIONS = 37  # from a sample's width to the rounding of t
 _ROUNDING = 1e-12
 
-Signal = Callable[[np.ndarray], np.ndarray]
 
+class Forcing:
+    def __init__(self, description: Description) -> None:
+        self._parameters, self._span = description.parameter_values, (0.0, description.t_end)
+        walls = (w for field in description.fields for pair in field.walls for w in pair or ())
+        expressions = [*(f.reaction for f in description.fields), *(w.expression for w in walls)]
+        self._expressions = [expr for expr in expressions if expr.has(TIME)]
+        self._ranges: dict[Expr, Bounds] = {
+            **{symbol: (np.float64(value),) * 2 for symbol, value in self._parameters.items()},
+            **{x: (a.low, a.high) for x, a in zip(COORDINATES, description.axes, strict=False)},
+            TIME: self._span,
+        }
+        self._parts = {part for expr in self._expressions for part in preorder_traversal(expr)}
 
-def turning_times(description: Description) -> np.ndarray:
-    """Where a smooth function of t alone turns."""
-    t = np.linspace(0, description.t_end, _SAMPLES + 1)
-    smooth = (part for part in _parts(description)[0] if not part.has(select))
-    with np.errstate(all="ignore"):
-        turns = [_turns(_signal(part, description), t) for part in smooth]
-    return np.unique(np.concatenate([np.empty(0), *turns]))
+    @property
+    def pulse(self) -> float:
+        """How long a pulse must last for the stages to be sure of meeting it; see `Goal`."""
+        if not any(map(self._varies, self._expressions)):
+            return math.inf
+        start, end = self._span
+        with np.errstate(all="ignore"):
+            rate = math.fsum(self._rate(part) for part in self._parts if self._varies(part))
+        width = _FEATURE / rate if 0 < rate < math.inf else math.inf if rate == 0 else 0.0
+        return min(max(width, _BRIEFEST * (end - start)), _BROADEST * (end - start))
 
+    def switches(self) -> Iterator[Switch]:
+        """Jumps and kinks."""
+        signs = {p.args[0] for p in self._parts if p.func in (select, absolute)}
+        signs |= {p.args[0] - p.args[1] for p in self._parts if p.func in (maximum, minimum)}
+        floors = {p.args[0] for p in self._parts if p.func is floor}
+        conditions = Conditions(*(tuple(filter(self._is_clock, each)) for each in (signs, floors)))
+        return switches(conditions, self._parameters, *self._span)
 
-def switch_times(description: Description) -> list[Switch]:
-    """Where a condition on t alone switches."""
-    t = np.linspace(0, description.t_end, _SAMPLES + 1)
-    with np.errstate(all="ignore"):
-        found = [_switches(_signal(part, description), t) for part in _parts(description)[1]]
-    gap = _ROUNDING * description.t_end
-    return [Switch(t - gap, t, t + gap) for t in np.unique(np.concatenate([[], *found])).tolist()]
+    def turns(self) -> np.ndarray:
+        """Of the smooth functions of t alone, as far as samples show them."""
+        times = np.linspace(*self._span, _SAMPLES + 1) if self._parts else np.empty(0)
+        found, rough = [np.empty(0)], (select, floor, absolute, maximum, minimum)
+        for part in self._parts:
+            if self._is_clock(part) and not part.has(*rough):
+                signal = array_function([TIME, *self._parameters], [part])
+                with np.errstate(all="ignore"):
+                    (values,) = signal(times, *map(np.float64, self._parameters.values()))
+                    changes = np.diff(values)
+                moves = np.flatnonzero(abs(changes) > _ROUNDING * abs(values[1:]))
+                found.append(times[moves[:-1][np.diff(changes[moves] > 0)] + 1])
+        return np.unique(np.concatenate(found))
 
+    def _varies(self, expr: Expr) -> bool:
+        """With time, between the switches."""
+        switches_only = expr.func in (select, floor) and self._is_clock(expr.args[0])
+        return expr == TIME or any(map(self._varies, expr.args[switches_only:]))
 
-def _parts(description: Description) -> tuple[set[Expr], set[Expr]]:
-    walls = (w for field in description.fields for pair in field.walls for w in pair or ())
-    expressions = [*(f.reaction for f in description.fields), *(w.expression for w in walls)]
-    known = {TIME, *description.parameter_values}
-    parts = {part for expr in expressions if expr.has(TIME) for part in preorder_traversal(expr)}
-    timed = {part for part in parts if part.has(TIME) and part.free_symbols <= known}
-    return timed, timed & {part.args[0] for part in parts if part.func is select}
+    def _rate(self, part: Expr) -> float:
+        """Bounds one over the time in which this operation can rise and fall, anywhere."""
+        is_polynomial = part.is_Pow and part.exp.is_Integer and 0 < part.exp <= _GENTLE_POWER
+        if part.is_Atom or part.is_Add or part.is_Mul or is_polynomial:
+            return 0.0
+        if part.func is select and (self._is_clock(part.args[0]) or not part.args[0].has(TIME)):
+            return 0.0
+        if part.is_Pow and part.base.func is cosh and part.exp.is_Number:
+            return float(abs(part.exp)) * self._rate(part.base)
+        if part.func not in _SMOOTH:
+            return math.inf
+        change = part.args[0].diff(TIME)
+        known = dict.fromkeys(change.free_symbols, (-math.inf, math.inf)) | self._ranges
+        return float(np.abs(enclose(change, known)).max())
 
-
-def _signal(part: Expr, description: Description) -> Signal:
-    used = {s: value for s, value in description.parameter_values.items() if part.has(s)}
-    function = array_function([TIME, *used], [part])
-    return lambda t: function(t, *map(np.float64, used.values()))[0]
-
-
-def _turns(signal: Signal, t: np.ndarray) -> np.ndarray:
-    values = signal(t)
-    changes = np.diff(values)
-    moves = np.flatnonzero(abs(changes) > _ROUNDING * abs(values[1:]))
-    return t[moves[:-1][np.diff(changes[moves] > 0)] + 1]
-
-
-def _switches(condition: Signal, t: np.ndarray) -> np.ndarray:
-    holds = condition(t) > 0
-    before = np.flatnonzero(np.diff(holds))
-    low, high = t[before], t[before + 1]
-    for _ in range(_BISECTIONS):
-        middle = (low + high) / 2
-        same = (condition(middle) > 0) == holds[before]
-        low, high = np.where(same, middle, low), np.where(same, high, middle)
-    return high
+    def _is_clock(self, expr: Expr) -> bool:
+        return expr.free_symbols - self._parameters.keys() == {TIME}

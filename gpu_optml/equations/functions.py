@@ -45,6 +45,20 @@ class floor(Function):
         return sympy.Integer(0)
 
 
+class second_difference(Function):
+    """Of three neighbours. It is printed as (low - 2 centre) + high, which for close values is
+    exact: SymPy's own order would round, and so not conserve."""
+
+    nargs = 3
+
+    @classmethod
+    def eval(cls, low: Expr, centre: Expr, high: Expr) -> Expr | None:
+        return sympy.S.Zero if low == centre == high else None
+
+    def fdiff(self, argindex: int = 1) -> Expr:
+        return sympy.Integer(-2 if argindex == 2 else 1)
+
+
 # SymPy's own exp turns exp(1000 - 1000 x) into a product that overflows, and its hyperbolic
 # functions take time that is exponential in their nesting.
 class exp(Function):

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 import sympy
 from sympy import Expr
 
-from .functions import FUNCTIONS
+from .functions import FUNCTIONS, second_difference
 
 _NAMES = {function: name for name, function in FUNCTIONS.items()}
 _LONGEST_PRODUCT = 8  # higher whole powers go through pow
@@ -34,6 +34,9 @@ class Printer:
             return "(" + " + ".join(map(self, expr.args)) + ")"
         if expr.is_Mul or expr.is_Pow:
             return self._quotient(sympy.Mul.make_args(expr))
+        if expr.func is second_difference:
+            low, centre, high = map(self, expr.args)
+            return f"(({low} + ({self.number(-2.0)}) * {centre}) + {high})"
         return self._call(_NAMES[expr.func], *expr.args)
 
     def assignments(

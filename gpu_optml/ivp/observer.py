@@ -9,6 +9,7 @@ from ..core.piece import Piece
 from ..core.system import Function
 from .events import EventFinder
 from .memory import MemoryGuard
+from .repeatability import COMPLAINT, RepeatCheck
 from .saving import AtTimes, EveryStep
 
 
@@ -32,7 +33,7 @@ class Observer:
         self._max_steps, self._show = max_steps, show
         self._keeps_steps = isinstance(saver, EveryStep)
         self._guard = MemoryGuard(y0, dense)
-        self._piece = engine.piece
+        self._piece, self._repeats = engine.piece, RepeatCheck(engine)
         self.pieces: list[Piece] | None = [] if dense else None
         #: Where the solution ends so far.
         self.t, self.y = engine.cursor.t, y0
@@ -56,6 +57,8 @@ class Observer:
         self._show(end)
         if self._callback is not None and self._callback(end, y_end):
             self.stop(1, "the callback asked to stop")
+        if self._repeats.finds_noise(y_end):
+            self.stop(-1, COMPLAINT)
         if end < self._t_end:
             if self._cursor.accepted >= self._max_steps:
                 self.stop(-1, f"the limit of max_steps = {self._max_steps:.0f} was reached")

@@ -13,11 +13,12 @@ from ..core.loop import Switch, integrate
 from ..core.piece import Piece
 from ..core.plan import Controller
 from ..core.rules import LOG_COLUMNS
-from ..core.system import Function
+from ..core.system import Function, Radius
 from ..methods.pairs import Tableau
 from ..output.progress import progress_bar
 from . import arguments
 from .events import EventFinder
+from .forcing import with_pulses
 from .observer import Observer
 from .result import OdeResult, OdeSolution, time_last
 from .saving import AtTimes, EveryStep, stack
@@ -90,7 +91,7 @@ def solve_ivp(
     if state is not y0:
         rhs = on_views(rhs, export)
     bound = _radius_bound(spectral_radius, args, y0, sign)
-    engine = ArrayEngine(rhs, state, goal, bound, proven=False)
+    engine = ArrayEngine(rhs, state, with_pulses(goal, fun), bound, proven=False)
     if first_step is not None:
         engine.cursor.proposal = arguments.first_proposal(first_step, goal)
     try:
@@ -190,6 +191,6 @@ def _radius_bound(bound: Any, args: tuple, y0: Array, sign: float) -> Function |
 
     if not callable(bound):
         radius = checked(bound)
-        return lambda t, y: radius
+        return lambda t, y: Radius(radius, is_bound=True)
     function = of_state(bound, args, y0, sign)
-    return lambda t, y: checked(function(t, y))
+    return lambda t, y: Radius(checked(function(t, y)), is_bound=True)

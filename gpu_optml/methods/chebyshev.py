@@ -17,10 +17,14 @@ With d the last step's change, and β = (1 + q) / (c_s (q + c_s)), this step's c
 w₁ makes that of third order. The error estimate is h f(t + h, y + Δ), less what the parabola
 through the three states gives for it. Where there is no d to build on, w₁ = T_s′ / T_s″ and
 Δ = g_s, which is of second order.
+
+In single precision, h f magnifies the state's rounding by hρ, and long steps would all fail.
+There the estimate and the interpolant take the same third derivative from the last four states.
 """
 
 import math
 from dataclasses import dataclass
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -31,6 +35,7 @@ from ..core.scheme import (
     FRESH,
     HISTORY,
     INPUT,
+    OLDER_HISTORY,
     SCALE,
     SLOPE,
     TERMS,
@@ -45,12 +50,15 @@ FEWEST_STAGES, MOST_STAGES = 3, 2000  # round-off in the stages grows with their
 # A stage's terms: the stage before its input, f(t, y), and in the last two stages d.
 _EARLIER, _OPENING, _PREVIOUS = TERMS, TERMS + 1, TERMS + 2
 _WIDTH = TERMS + 3
+# The closing stage's: d, f(t, y), and the change before d.
+_LAST_CHANGE, _OLDER_CHANGE = _EARLIER, _PREVIOUS
 
 _DAMPING = math.acosh(1.25)
 _ESTIMATE_WEIGHT = 0.6
 # The range of q for two steps. Below, they are unstable. Above, the estimate weighs the new
 # slope so little that it would miss a jump in f.
 _LEAST_RATIO, _GREATEST_RATIO = 0.499, 4.0
+_UNEVEN = 30.0  # steps that differ more make a poor divided difference
 _OVERSHOOT = 1.45  # bounds c_s: how far ahead, in steps, the stages of a two-step attempt lie
 _REACH = 0.45  # bounds the stable hρ from below, over s²
 _STAGES_PER_PULSE = 3.0  # the widest gap between stages is under 3h/s, and the estimate sees each
@@ -58,9 +66,13 @@ _STAGES_PER_PULSE = 3.0  # the widest gap between stages is under 3h/s, and the 
 
 @dataclass(frozen=True)
 class ChebyshevStages:
+    single: bool  # precision
+
     def fit(self, c: Cursor, h: float) -> float:
         if 2.0 * c.previous_step < h < 4.0 * c.previous_step:
             h = 2.0 * c.previous_step  # only a far longer step is worth the second order
+        if self.single and c.previous_step > 0.0 and c.older_step > 0.0:
+            h = min(h, 0.99 * _UNEVEN * min(c.previous_step, c.older_step))
         if h * c.radius > _REACH * MOST_STAGES * MOST_STAGES:
             h = _REACH * MOST_STAGES * MOST_STAGES / c.radius
         h = min(h, MOST_STAGES * c.stiff_pulse / _STAGES_PER_PULSE)
@@ -113,13 +125,21 @@ class ChebyshevStages:
         weights[_EARLIER] = 0.0
         weights[_WIDTH + _EARLIER] *= opening
         _close(c, weights, q, b * w1 * first)
+        if self.takes_differences(c):
+            _weigh_differences(c, weights, (s - 1) * _WIDTH)
+
+    def takes_differences(self, c: Cursor) -> bool:
+        """Whether the coming attempt's estimate comes from four states."""
+        shorter = min(c.previous_step, c.older_step)
+        longer = max(c.previous_step, c.older_step)
+        return self.single and shorter > c.h / _UNEVEN and longer < c.h * _UNEVEN
 
 
 def _close(c: Cursor, weights: Floats, q: float, reached: float) -> None:
     """Turn g_s, which lies at the time `reached`, into Δ; then weigh the error estimate."""
     last, closing = (c.stages - 2) * _WIDTH, (c.stages - 1) * _WIDTH
     weights[closing + TIME] = c.time_at(1.0)
-    weights[closing + SCALE] = 1.0
+    weights[closing + SCALE], weights[closing + _OLDER_CHANGE] = 1.0, 0.0
     if q > 0.0:
         beta = (1.0 + q) / (reached * (q + reached))
         for i in range(FRESH, _PREVIOUS):
@@ -128,13 +148,24 @@ def _close(c: Cursor, weights: Floats, q: float, reached: float) -> None:
         weight = _ESTIMATE_WEIGHT / (1.0 + q)
         weights[closing + FRESH] = weight * c.h
         weights[closing + INPUT] = -weight * (2.0 + q) / (1.0 + q)
-        weights[closing + _EARLIER] = weight / (q * (1.0 + q))
+        weights[closing + _LAST_CHANGE] = weight / (q * (1.0 + q))
         weights[closing + _OPENING] = 0.0
     else:
         weights[closing + FRESH] = _ESTIMATE_WEIGHT * c.h
         weights[closing + INPUT] = -2.0 * _ESTIMATE_WEIGHT
-        weights[closing + _EARLIER] = 0.0
+        weights[closing + _LAST_CHANGE] = 0.0
         weights[closing + _OPENING] = _ESTIMATE_WEIGHT * c.h
+
+
+def _weigh_differences(c: Cursor, weights: Floats, row: int) -> None:
+    """The estimate as a third divided difference."""
+    h, last, older = c.h, c.previous_step, c.older_step
+    scale = _ESTIMATE_WEIGHT * h * h * h / (h + last + older)
+    near, far = scale / (h + last), scale / (last + older)
+    weights[row + FRESH], weights[row + _OPENING] = 0.0, 0.0
+    weights[row + INPUT] = near / h
+    weights[row + _LAST_CHANGE] = -(near + far) / last
+    weights[row + _OLDER_CHANGE] = far / older
 
 
 def _stages_for_pulses(c: Cursor, h: float) -> int:
@@ -175,23 +206,31 @@ def stages_for(z: float, q: float) -> int:
     return min(s, MOST_STAGES)
 
 
-def _stages(count: int) -> tuple[Stage, ...]:
+def _stages(single: bool, count: int) -> tuple[Stage, ...]:
     g = [SLOPE, SLOPE, *(Operand("sum", stage) for stage in range(count - 1))]
     return (
         *(Stage(g[j], (g[j - 1], SLOPE)) for j in range(1, count - 1)),
         Stage(g[count - 1], (g[count - 2], SLOPE, HISTORY)),
-        Stage(g[count], (HISTORY, SLOPE)),
+        Stage(g[count], (HISTORY, SLOPE, *[OLDER_HISTORY] * single)),
     )
 
 
 class Chebyshev:
     name, stabilised = "rkc3", True
     error_order, error_constant = 3, _ESTIMATE_WEIGHT / 6
-    stage_rules = ChebyshevStages()
-    scheme = Scheme(_stages, range(FEWEST_STAGES, MOST_STAGES + 1), _WIDTH)
+
+    def __init__(self, single: bool = False) -> None:
+        self.stage_rules = ChebyshevStages(single)
+        self.scheme = Scheme(
+            partial(_stages, single), range(FEWEST_STAGES, MOST_STAGES + 1), _WIDTH
+        )
+
+    @cached_property
+    def in_single_precision(self) -> "Chebyshev":
+        return self if self.stage_rules.single else Chebyshev(single=True)
 
     def stepper(self, system: System) -> "ChebyshevStepper":
-        return ChebyshevStepper(system)
+        return ChebyshevStepper(self.stage_rules, system)
 
 
 RKC3 = Chebyshev()
@@ -200,16 +239,19 @@ RKC3 = Chebyshev()
 class ChebyshevStepper:
     """All that a stage sums lies in the rows of one array, so it is one product.
 
-    The rows are g_j for odd j, g_j for even j, the newest slope, f(t, y) and d.
+    The rows are g_j for odd j, g_j for even j, the newest slope, f(t, y), and the histories.
     """
 
-    def __init__(self, system: System) -> None:
-        self._system, self._space = system, system.space
-        self._rows = rows = self._space.zeros(5)
+    def __init__(self, rules: ChebyshevStages, system: System) -> None:
+        self._rules, self._system, self._space = rules, system, system.space
+        names = [SLOPE.kind, HISTORY.kind, *[OLDER_HISTORY.kind] * rules.single]
+        self._rows = rows = self._space.zeros(3 + len(names))
         self._g = rows[0, :], rows[1, :]
-        self._fresh = reshaped(rows, (5, *self._space.shape))[2, ...]
-        self.kept = {"slope": rows[3, :], "history": rows[4, :]}
+        self._fresh = reshaped(rows, (rows.shape[0], *self._space.shape))[2, ...]
+        self.kept: dict[str, Array] = {name: rows[i, :] for i, name in enumerate(names, 3)}
         self._change_row = 0
+        #: If the last attempt took differences: the step before it, and its estimate's weights.
+        self._differences: tuple[float, np.ndarray] | None = None
 
     def attempt(self, y: Array, c: Cursor) -> Attempt:
         space, rows, g, fresh = self._space, self._rows, self._g, self._fresh
@@ -230,24 +272,34 @@ class ChebyshevStepper:
 
     def interpolant(self, h: float) -> Array:
         """The cubic: the error test keeps stiff noise in h f to the tolerance."""
-        unit = np.eye(5)
-        terms = cubic_terms(unit[self._change_row], h * unit[3], h * unit[2])
-        return self._space.dot(self._space.weights(terms), self._rows)
+        unit = np.eye(self._rows.shape[0])
+        change, first, last = unit[self._change_row], h * unit[3], h * unit[2]
+        if self._differences is not None:
+            before, estimate = self._differences
+            bend = (change - h / before * unit[4]) * h / (h + before)
+            third = estimate / (_ESTIMATE_WEIGHT * h)
+            first, last = change - bend - before * third, change + bend + (h + before) * third
+        return self._space.dot(self._space.weights(cubic_terms(change, first, last)), self._rows)
 
     def commit(self) -> None:
+        if self._rules.single:
+            self.kept[OLDER_HISTORY.kind][...] = self.kept["history"]
         self.kept["slope"][...] = self._rows[2, :]
         self.kept["history"][...] = self._g[self._change_row]
 
     def _weights(self, c: Cursor) -> tuple[list[float], float, Array]:
         """The stages' times, the factor that makes g₁, and each stage's weights on the rows."""
         flat = [0.0] * (c.stages * _WIDTH)
-        RKC3.stage_rules.fill(c, flat)
-        opening = flat[SCALE]
-        # Here g₁ is stored, and the closing stage's first term is d.
+        self._rules.fill(c, flat)
+        opening = flat[SCALE] or c.h  # a subnormal step's weights may round to 0
+        # Here g₁ is stored.
         flat[INPUT] /= opening
         flat[_WIDTH + _EARLIER] /= opening
-        flat[_PREVIOUS - _WIDTH], flat[_EARLIER - _WIDTH] = flat[_EARLIER - _WIDTH], 0.0
         table = np.array(flat).reshape(-1, _WIDTH)
-        weights = table[:, [INPUT, _EARLIER, FRESH, _OPENING, _PREVIOUS]]
-        weights[1::2, :2] = table[1::2, [_EARLIER, INPUT]]
-        return flat[TIME::_WIDTH], opening, self._space.weights(weights)
+        weights = np.zeros((c.stages, 6))
+        weights[:, :5] = table[:, [INPUT, _EARLIER, FRESH, _OPENING, _PREVIOUS]]
+        weights[-1, [1, 4, 5]] = 0.0, table[-1, _LAST_CHANGE], table[-1, _OLDER_CHANGE]
+        weights[1::2, :2] = weights[1::2, [1, 0]]
+        takes_differences = self._rules.takes_differences(c)
+        self._differences = (c.previous_step, weights[-1]) if takes_differences else None
+        return flat[TIME::_WIDTH], opening, self._space.weights(weights[:, : self._rows.shape[0]])

@@ -30,6 +30,10 @@ class Tableau(ButcherTable):
 
     stabilised = False
 
+    @property
+    def in_single_precision(self) -> "Tableau":
+        return self
+
     @cached_property
     def fractions(self) -> list[float]:
         """Of the step, at which each of the closed rows is evaluated."""

@@ -30,7 +30,7 @@ class Backend:
 
         y = self.to_device(y0)
         code = ArrayProgram(grid, y)
-        growth = HiddenGrowth(code, goal.atol)
+        growth = HiddenGrowth(code)
         return ArrayEngine(code.rhs(), y, goal, RadiusBound(code), growth, fields=len(y0))
 
     def fused_engine(

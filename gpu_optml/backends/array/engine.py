@@ -24,8 +24,8 @@ _PATIENCE = 200
 _BLOW_UP = 10.0
 # So do this many rejections, and then twice as many: a pair at its limit fails only narrowly.
 _DOUBTFUL_REJECTIONS = 8
-
-Sensor = Callable[[float, Array], float]
+# Only in a run this many times longer than one over a user's bound is it checked for slack.
+_LONG_RUN = 1e4
 
 
 class ArrayEngine(HostLoopEngine):
@@ -43,8 +43,8 @@ class ArrayEngine(HostLoopEngine):
         fun: Function,
         y0: Array,
         goal: Goal,
-        bound: Sensor | None = None,
-        growth: Sensor = lambda t, y: 0.0,
+        bound: Callable[[float, Array], Radius] | None = None,
+        growth: Callable[[float, Array], float] = lambda t, y: 0.0,
         fields: int = 1,
         proven: bool = True,
     ) -> None:
@@ -147,10 +147,15 @@ class ArrayEngine(HostLoopEngine):
         if not self._proven and (blew_up or c.rejected >= self._doubt_at):
             self._doubt_at = max(self._doubt_at, 2 * c.rejected)
             estimate = self._estimate(afresh)
-            if estimate.value > bound:
+            if estimate.value > bound.value:
                 self._bound, self.radius_is_bound = None, False
                 return estimate
-        return Radius(bound, is_bound=True)
+        is_long = bound.value * (self.t_end - self.t_start) > _LONG_RUN
+        return bound if self._proven else bound._replace(is_rough=is_long)
+
+    def estimated_radius(self) -> Radius:
+        self._estimator = None  # a resumed run would lack its mode
+        return self._estimate(afresh=False)
 
     def hidden_growth(self) -> float:
         return self._growth(self.cursor.t, self.state)

@@ -1,15 +1,17 @@
 """Estimates the spectral radius of a right-hand side that offers no bound."""
 
+import cmath
 import math
 
 import numpy as np
 
-from ...core.arrays import Array, namespace_of
+from ...core.arrays import Array, namespace_of, product_for
 from ...core.system import Function, Goal, Radius
 
 _MOST_ITERATIONS = 12
 _SETTLED = 0.003  # relative change between two iterations
-_STILL_GROWING = 1.08
+_ROUGHLY_SETTLED = 0.03  # off the real axis, where the radius only guides the choice of a pair
+_FLAT = 1e-6  # sin² of an angle that finite differences cannot resolve
 _ALIGNED = 0.99  # the least cosine between v and -Jv that counts as a real, negative eigenvalue
 
 
@@ -30,16 +32,17 @@ class RadiusEstimator:
         with np.errstate(all="ignore"):
             if not 0 < (length := _length(error)) < math.inf:
                 return
+            # An error of accuracy alone holds no stiff mode.
+            known = _rough_vector(error) if self._mode is None else self._mode
             mode = error / length
-            if self._mode is not None:  # an error of accuracy alone holds no stiff mode
-                mode += self._mode / math.copysign(self._radius, _dot(mode, self._mode))
+            mode += known / math.copysign(_length(known), _dot(mode, known))
         self._mode, self._radius = mode, math.nan
 
     def estimate(self, t: float, y: Array, slope: Array) -> Radius:
         """Goes on from the mode that the last call found."""
         if self._mode is None:
-            self._mode, self._radius = slope, math.nan
-        cosine = 1.0
+            self._mode, self._radius = _rough_vector(y), math.nan
+        before, eigenvalue = None, complex(math.nan)
         with np.errstate(all="ignore"):
             length = _length(self._mode)
             for _ in range(_MOST_ITERATIONS):
@@ -48,17 +51,21 @@ class RadiusEstimator:
                 direction, self._mode = self._mode / length, None
                 self._mode = self._jacobian_times(t, y, slope, direction)
                 previous, self._radius = self._radius, (length := _length(self._mode))
-                before, cosine = cosine, -_dot(direction, self._mode) / (length or 1)
-                if cosine > _ALIGNED:
+                along = _dot(direction, self._mode)
+                if -along > _ALIGNED * length:
+                    eigenvalue = complex(-length)
                     if abs(length - previous) < _SETTLED * length:
                         break
-                elif length < _STILL_GROWING * previous and length > 0:
-                    # Two iterations take a rotation of unlike components back to its scale.
-                    return Radius(math.sqrt(previous * length), False, min(before, cosine))
-        if not 0 < length < math.inf:
+                elif before is not None:
+                    plane = _dot(before, direction), _dot(before, self._mode), along, previous
+                    earlier, eigenvalue = eigenvalue, _ritz_value(*plane)
+                    if abs(eigenvalue - earlier) < _ROUGHLY_SETTLED * abs(eigenvalue):
+                        break
+                before = direction
+        if not (0 < length < math.inf and 0 < abs(eigenvalue) < math.inf):
             self._mode = None
             return Radius(math.nan, is_bound=False)
-        return Radius(length, False, 1.0 if cosine > _ALIGNED else cosine)
+        return Radius(abs(eigenvalue), False, -eigenvalue.real / abs(eigenvalue))
 
     def _jacobian_times(self, t: float, y: Array, slope: Array, direction: Array) -> Array:
         xp = namespace_of(y)
@@ -84,16 +91,38 @@ class RadiusEstimator:
         return (outer - self._fun(t, probe)) / step
 
 
+def _rough_vector(like: Array) -> Array:
+    """A chirp, which holds a share of every mode. A smooth or resting state would show none."""
+    xp = namespace_of(like)
+    chirp = xp.arange(1, like.shape[0] + 1, dtype=xp.float64, device=like.device)
+    chirp *= chirp
+    chirp = xp.sin(chirp)
+    return xp.astype(chirp, like.dtype)
+
+
+def _ritz_value(overlap: float, back: float, along: float, stretch: float) -> complex:
+    """The larger eigenvalue in the plane of the unit vectors u and v = Ju / stretch.
+
+    `overlap` is u·v, `back` is u·Jv, and `along` is v·Jv. Rotating modes show only in a plane.
+    """
+    area = 1 - overlap * overlap
+    if area < _FLAT:
+        return complex(along)
+    trace = (along - overlap * back) / area
+    root = cmath.sqrt(trace * trace + 4 * stretch * (back - overlap * along) / area)
+    return max((trace + root) / 2, (trace - root) / 2, key=abs)
+
+
 def _dot(a: Array, b: Array) -> float:
-    xp = namespace_of(a)
+    xp, product = namespace_of(a), product_for(a)
     if xp.isdtype(a.dtype, "complex floating"):
-        return float(xp.real(xp.conj(a) @ b))
-    return float(a @ b)
+        return float(xp.real(product(xp.conj(a), b)))
+    return float(product(a, b))
 
 
 def _length(vector: Array) -> float:
     square = _dot(vector, vector)
-    if 1e-30 < square < math.inf:
+    if 1e-30 < square < math.inf or not vector.shape[0]:
         return math.sqrt(square)
     largest = float(namespace_of(vector).max(abs(vector)))  # the squares left the dtype's range
     if not 0 < largest < math.inf:

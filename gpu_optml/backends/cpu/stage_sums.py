@@ -9,7 +9,7 @@ from sympy import Add, Expr, S, Symbol
 
 from ...core import scheme
 from ...core.error_test import CHANGE, ERROR, PEAKS, SIZE, SPEED, SQUARES
-from ...core.scheme import CARRY, HISTORY, SLOPE, STATE
+from ...core.scheme import CARRY, HISTORY, OLDER_HISTORY, SLOPE, STATE
 from ..subset.to_llvm import I64, POINTER
 from .frame import Frame
 from .pipeline import Form
@@ -51,6 +51,8 @@ class StageSums:
                     w[scheme.SCALE] * given if form.scaled else given,
                 )
                 new = {STATE: y + change, SLOPE: slope, HISTORY: change}
+                if OLDER_HISTORY in form.renews:  # the history is the first term
+                    new[OLDER_HISTORY] = load(address(first, field))
                 if CARRY in form.renews:
                     owed, target = change + load(address(following, field)), following + 1
                     new[STATE] = y + owed

@@ -7,6 +7,7 @@ import sympy
 
 from ...core.errors import InputError
 from ...discrete.grid import Grid
+from ...equations.functions import FUNCTIONS
 from .holdings import Holdings
 from .layout import DEEPEST, Layout, Staged, Tiled, intermediates, own_extents, tilings
 from .rounds import launches, sweeps_per_round
@@ -86,5 +87,5 @@ class CostModel:
 
 def _operations(expr: sympy.Expr) -> int:
     """Counting a product and a sum as one, since the card fuses them."""
-    calls = len(expr.atoms(sympy.Function))
+    calls = sum(call.func in FUNCTIONS.values() for call in expr.atoms(sympy.Function))
     return int(sympy.count_ops(expr)) * 3 // 4 + _OPERATIONS_PER_CALL * calls

@@ -10,7 +10,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...core.scheme import FRESH, HISTORY, INPUT, SCALE, SLOPE, TERMS, Operand, Scheme
+from ...core.scheme import (
+    FRESH,
+    HISTORY,
+    INPUT,
+    OLDER_HISTORY,
+    SCALE,
+    SLOPE,
+    TERMS,
+    Operand,
+    Scheme,
+)
 from ..sweeps import sweep_table
 
 NOWHERE = -1
@@ -46,10 +56,10 @@ class Holdings:
     def terms(self) -> np.ndarray:
         """By a stage's `sweep_key` and the column of its weights: what that weight multiplies.
 
-        After what is held come the slope at the state, the history, the stage's own slope, and
+        After what is held come the slope at the state, the histories, the stage's own slope, and
         the scale on its input.
         """
-        sources = [*self.held, SLOPE, HISTORY]
+        sources = [*self.held, SLOPE, HISTORY, OLDER_HISTORY]
         table = np.full((max(self._stages.sweeps) + 1, self.scheme.width), NOWHERE, np.int32)
         for key, sweep in self._stages.sweeps.items():
             (stage,) = sweep.stages
@@ -81,8 +91,10 @@ class Holdings:
         """Of an attempt, which renews this many `lasting` arrays."""
         starts = range(0, stages, depth)
         banks = [self._needed_after(done) for done in starts]
-        history = sum(HISTORY in stage.terms for stage in self.scheme.stages(stages))
-        carry = lasting - 2 - self.scheme.keeps_history
+        history = sum(
+            o in self.scheme.histories for s in self.scheme.stages(stages) for o in s.terms
+        )
+        carry = lasting - 2 - len(self.scheme.histories)
         read = 2 * len(starts) + sum(map(len, banks)) + history + carry
         return Traffic(read, lasting + sum(-o.stage <= depth for bank in banks for o in bank))
 

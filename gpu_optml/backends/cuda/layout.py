@@ -20,7 +20,7 @@ _LONGEST_STRIP = 8
 # Of a block's 48 KiB of shared memory, 32 are for the arrays whose neighbours a pass reads, and
 # 8 for the stages' weights and clocks.
 _PLANE_BYTES, _ORDER_BYTES = 32 << 10, 8 << 10
-_OTHER_WEIGHTS = 4  # than those on what a cell holds
+_OTHER_WEIGHTS = 5  # than those on what a cell holds
 # Threads along x, y, z, by dimensions.
 _BLOCKS: dict[int, list[tuple[int, ...]]] = {
     1: [(256,)],

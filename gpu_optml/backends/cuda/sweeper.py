@@ -12,6 +12,8 @@ from .holdings import NOWHERE, Holdings
 from .layout import Layout, Staged, intermediates
 from .source import RULE_THREADS, SWEEP_OPTIONS, sweep_source
 
+_LASTING = ("state", "slope", "carry", "history", "older history")
+
 
 class Sweeper:
     """`lasting` has two copies of each array that is kept from step to step, by name.
@@ -55,7 +57,7 @@ class Sweeper:
         self._arguments = (
             *map(np.int64, (self.depth, self.scheme.width, holdings.last_row)),
             *(self.weights, cupy.asarray(holdings.terms()), cupy.asarray(self._places)),
-            *(lasting.get(name, absent) for name in ("state", "slope", "carry", "history")),
+            *(lasting.get(name, absent) for name in _LASTING),
             *(self._bank, cupy.empty((between_passes, *grid.shape[1:]), dtype), partials),
             cupy.asarray(grid.constants, np.float64),
             *map(dtype.type, (goal.rtol, atol)),

@@ -71,6 +71,10 @@ class SlabEngine(HostLoopEngine):
         with self._counting_setup():
             return self._slabs.comm.bcast(self._local.spectral_radius(afresh))
 
+    def estimated_radius(self) -> Radius:
+        with self._counting_setup():
+            return self._slabs.comm.bcast(self._local.estimated_radius())
+
     def hidden_growth(self) -> float:
         with self._counting_setup():
             return self._slabs.comm.bcast(self._local.hidden_growth())

@@ -73,11 +73,12 @@ class Leaps:
         now.plan_start = cursor.t
         if now.leaping:
             return self._cycles(cursor, sensors)
+        longest = self._watch.longest_step(self._pair, sensors.rtol)
         if not done:
-            return Plan(self._pair, opening_rule(self._pair), OPENING_ATTEMPTS)
+            return Plan(self._pair, opening_rule(self._pair), OPENING_ATTEMPTS, longest=longest)
         wait = now.resume_at - done
         attempts = min(wait if wait > 0 else max(_SHORT_PLAN, done // 8), 4 * sensors.plan_length)
-        return Plan(self._pair, pi_rule(self._pair), attempts)
+        return Plan(self._pair, pi_rule(self._pair), attempts, longest=longest, test=OUTLIERS)
 
     def learn(self, cursor: Cursor, log: Log) -> None:
         now = self._now
@@ -125,9 +126,9 @@ class Leaps:
         """Start to leap if stability limits the step."""
         now, step = self._now, cursor.proposal
         ahead = (sensors.t_end - cursor.t) / step
+        self._watch.follow(cursor, sensors, _DRIFT)
         if ahead < _WORTH_RESUMING or step > self._longest(cursor, sensors) / 1.5:
             return
-        self._watch.follow(cursor, sensors, _DRIFT)
         per_limit = self._watch.radius / self._pair.stability_limit
         has_opened = cursor.accepted + cursor.rejected > OPENING_ATTEMPTS
         is_stiff = has_opened and _AT_THE_LIMIT < per_limit * step < _LOOSEST

@@ -29,7 +29,7 @@ class Ladder:
             rows.append([start, len(cycle), sum(cycle)])
             start += len(cycle)
         #: The ladder as `Cycles` reads it.
-        self.table = np.concatenate([*rows, *cycles])
+        self.table = tuple(np.concatenate([*rows, *cycles]).tolist())
 
     def rungs_within(self, longest: float) -> int:
         """How many rungs have no step longer than this."""
