@@ -128,7 +128,7 @@ def device(sizes: Sizes, folder: Path) -> Iterator[Row]:
 def kernels(sizes: Sizes, folder: Path) -> Iterator[Row]:
     """Time for an evaluation. Every layout must end in the same state as the staged one."""
     for case in map(kernel_case, sizes.kernels):
-        y0, expected = initial_state(case.problem, case.grid).astype(case.dtype), None
+        y0, expected = initial_state(case.grid).astype(case.dtype), None
         for layout in case.layouts:
             engine = CudaEngine(case.grid, y0, Goal(0.0, math.inf, 1.0, 1.0), variant=layout)
             seconds = _time_evaluation(engine, case, sizes.evaluations)

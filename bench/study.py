@@ -50,7 +50,7 @@ def study_settings(cells: int) -> dict[str, dict]:
 
 
 def stirred(problem: Problem, seed: int) -> Problem:
-    start = initial_state(problem, Grid(problem.description))[0]
+    start = initial_state(Grid(problem.description))[0]
     start += 1e-14 * np.random.default_rng(seed).standard_normal(start.shape)
     return Problem(
         problem.table | {"fields": {"u": problem.table["fields"]["u"] | {"initial": start}}}

@@ -8,7 +8,7 @@ typedef {{ real }} real;
 typedef {{ index }} Index;
 constexpr int AXES = {{ program.dimensions }};
 constexpr int SLOWEST = AXES - 1;
-constexpr int FIELDS = {{ program.fields | length }};
+constexpr int FIELDS = {{ fields }};
 constexpr int PASSES = {{ passes | length }};
 // A stage's values at a cell are its fields, the earlier passes' results, and then the rates.
 constexpr int RATES = FIELDS + {{ intermediates }};
@@ -161,18 +161,30 @@ __device__ __forceinline__ void compute(const Grid& g, const Place& place, const
                                         Beside beside, real* value) {
 {% for pass in passes %}
   if constexpr (PASS == {{ loop.index0 }}) {
-{% for array, axis, end in pass.neighbours %}
-    real next{{ loop.index0 }} = beside({{ array }}, {{ axis }}, {{ end }});
+{% for block in pass.blocks %}
+{% if block.members %}
+{% for total in block.totals %}
+    {{ total }} = 0;
 {% endfor %}
-{% if pass.ghosts %}
+#pragma unroll {{ block.members if layout.name == "tiled" or fields <= 4 else 1 }}
+    for (int member = 0; member < {{ block.members }}; ++member) {
+{% endif %}
+{% for name, array, axis, end in block.neighbours %}
+    real {{ name }} = beside({{ array }}, {{ axis }}, {{ end }});
+{% endfor %}
+{% if block.ghosts %}
     if (const unsigned edges = WALLS ? place.edges() : 0) {
-{% for i, neighbour, ghost in pass.ghosts %}
-      if (edges & {{ 2 ** (2 * neighbour.axis + neighbour.end) }}) next{{ i }} = {{ ghost }};
+{% for name, neighbour, ghost in block.ghosts %}
+      if (edges & {{ 2 ** (2 * neighbour.axis + neighbour.end) }}) {{ name }} = {{ ghost }};
 {% endfor %}
     }
 {% endif %}
-{% for line in pass.lines %}
+{% for line in block.lines %}
     {{ line }}
+{% endfor %}
+{% if block.members %}
+    }
+{% endif %}
 {% endfor %}
   }
 {% endfor %}

@@ -9,7 +9,7 @@ constexpr int UNROLLED = FEW_FIELDS ? FIELDS : 1;
 
 // Among a stage's values.
 __device__ constexpr int first_result(int pass) {
-  return FIELDS{% for pass in program.passes %} + (pass > {{ loop.index0 }}) * {{ pass.results | length }}{% endfor %};
+  return FIELDS{% for pass in passes %} + (pass > {{ loop.index0 }}) * {{ pass.results }}{% endfor %};
 }
 
 struct Place {

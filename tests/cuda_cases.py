@@ -93,7 +93,7 @@ def prepare(case, dtype=np.float64, slab=None):
     description = problem.description
     grid = Grid(description, slab, program)
     goal = Goal(0.0, description.t_end, description.rtol, description.atol)
-    return grid, initial_state(problem, grid).astype(dtype), goal
+    return grid, initial_state(grid).astype(dtype), goal
 
 
 def array_engine(grid, y0, goal):

@@ -20,7 +20,7 @@ def make(cells, *initials):
 
 
 def start(problem, slab=None):
-    return initial_state(problem, Grid(problem.description, slab))
+    return initial_state(Grid(problem.description, slab))
 
 
 def test_an_expression_is_taken_at_the_cell_centres_at_time_zero():

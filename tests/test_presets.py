@@ -29,7 +29,7 @@ def test_a_copied_preset_is_the_same_problem(tmp_path, name):
     (tmp_path / "copy.toml").write_text(preset_text(name), encoding="utf-8")
     problem = Problem.load(tmp_path / "copy.toml")
     grid = Grid(problem.description)
-    y = initial_state(problem, grid)
+    y = initial_state(grid)
     assert problem.table == Problem.load(name).table
     assert np.isfinite(ArrayProgram(grid, y).rhs()(0.0, y)).all()
 

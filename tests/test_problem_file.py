@@ -43,7 +43,7 @@ def changed(changes):
 
 def slope(problem, t=0.3):
     grid = Grid(problem.description)
-    y = initial_state(problem, grid)
+    y = initial_state(grid)
     return ArrayProgram(grid, y).rhs()(t, y)
 
 
@@ -159,13 +159,13 @@ def test_a_tilde_is_the_home_folder_wherever_a_shell_takes_it_so(name, tmp_path,
     text = TEXT.replace('"tanh((0.25 - y) / eps)"', f'{{ file = "{name}" }}')
     (folder / "p.toml").write_text(text)
     problem = Problem.load("~/study/p.toml")
-    assert (initial_state(problem, Grid(problem.description)) == 0.5).all()
+    assert (initial_state(Grid(problem.description)) == 0.5).all()
 
 
 def test_a_masked_array_with_nothing_masked_is_an_array():
     values = np.ma.masked_invalid(np.eye(4, 8))  # as netCDF4 gives every variable
     problem = Problem(changed({"fields.u.initial": values}))
-    assert (initial_state(problem, Grid(problem.description)) == np.eye(4, 8)).all()
+    assert (initial_state(Grid(problem.description)) == np.eye(4, 8)).all()
     result = solve_ivp(lambda t, y: np.ma.array(-y), (0, 1), values[0])
     assert result.y[0, -1] == pytest.approx(np.exp(-1), rel=1e-2)
 

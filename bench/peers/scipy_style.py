@@ -51,12 +51,12 @@ def prepare(problem: Problem, tolerance: float, device: str, method: str) -> Sol
 def _radius(grid: Grid, y0: np.ndarray) -> Function:
     """RKC asks at every step, and the bound costs several evaluations, so it is reused."""
     bound, calls = RadiusBound(ArrayProgram(grid, y0)), count()
-    last = bound(0.0, y0)
+    last = bound(0.0, y0).value
 
     def radius(t: float, y: np.ndarray) -> float:
         nonlocal last
         if t == 0 or next(calls) % 25 == 0:
-            last = bound(t, y.reshape(grid.shape))
+            last = bound(t, y.reshape(grid.shape)).value
         return last
 
     return radius

@@ -18,7 +18,7 @@ Function = Callable[[Any, Any], Any]
 @cache
 def discretise(problem: Problem) -> tuple[Grid, np.ndarray]:
     grid = Grid(problem.description)
-    return grid, initial_state(problem, grid)
+    return grid, initial_state(grid)
 
 
 def fastest(candidates: dict[Any, Callable[[], object]]) -> Any:

@@ -10,7 +10,7 @@ import numpy as np
 from ..core.arrays import Array, to_host
 from ..core.engine import Engine
 from ..core.first_step import hairer_step
-from ..core.system import Function, Goal, Radius
+from ..core.system import Function, Goal, Growth, Radius
 from ..discrete.bounds import RadiusBound
 from ..discrete.grid import Grid
 from ..discrete.growth import HiddenGrowth
@@ -46,6 +46,9 @@ class FusedEngine(Engine):
         shape = grid.description.shape
         super().__init__(goal, math.prod(shape), shape[0], float(np.finfo(dtype).eps))
         self.grid, self.dtype, self.slabs = grid, np.dtype(dtype), slabs or WholeGrid()
+        if grid.inside is not None:
+            cells = self.slabs.total(np.array([grid.inside[grid.slab.own].sum()], float))
+            self.counted = shape[0] * int(cells[0]) or 1
         self.plan_length = max(8, min(1024, 2**25 // self.size))
 
     @abstractmethod
@@ -78,7 +81,7 @@ class FusedEngine(Engine):
         def norm(vector: Array) -> float:
             scaled = self._own(vector) / (self.goal.atol + self.goal.rtol * xp.abs(self._own(y)))
             squares = to_host(xp.sum(scaled * scaled)).astype(float).reshape(1)
-            return math.sqrt(self.slabs.total(squares)[0] / self.size)
+            return math.sqrt(self.slabs.total(squares)[0] / self.counted)
 
         self.cursor.evaluations += 2
         return hairer_step(rhs, norm, self.cursor, y, rhs(self._slope_time(), y), error_order)
@@ -105,8 +108,8 @@ class FusedEngine(Engine):
         cosine = self.slabs.largest(np.array([radius.cosine if radius.value == value else -1.0]))
         return Radius(float(value) or math.nan, False, float(cosine[0]) if value else 1.0)
 
-    def hidden_growth(self) -> float:
-        return self._growth(self.cursor.t, self.stored()["state"])
+    def hidden_growth(self) -> Growth:
+        return self._growth(self._slope_time(), self.stored()["state"])
 
     def halo_of(self, stages: int) -> int:
         """The rows that this many evaluations use up."""
@@ -132,7 +135,7 @@ class FusedEngine(Engine):
             return self._code.rhs()
 
     @cached_property
-    def _growth(self) -> Callable[[float, Array], float]:
+    def _growth(self) -> Callable[[float, Array], Growth]:
         with self.setting_up():
             return HiddenGrowth(self._code, self.slabs.total)
 

@@ -1,18 +1,26 @@
 """A description on its grid, or on one slab of it: the numbers that go with the program."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from sympy import Symbol
+from sympy import Expr, Symbol
 
 from ..equations.array_code import evaluate
 from ..equations.description import COORDINATES, Description, Slab
-from .lowering import ENDS, SPACINGS, lower
-from .program import Program
+from ..equations.entry import Entry
+from .data import open_array, require_finite
+from .lowering import lower
+from .program import Program, Sample
+from .stencils import CELLS_AFTER
+from .walls import ENDS, SPACINGS
 
 
 class Grid:
-    """States have the shape (fields, z, y, x), with the slab's halo along the slowest axis."""
+    """States have the shape (fields, z, y, x), with the slab's halo along the slowest axis.
+
+    They are 0 outside the mask, and so are their rates.
+    """
 
     def __init__(
         self, description: Description, slab: Slab | None = None, program: Program | None = None
@@ -26,13 +34,62 @@ class Grid:
         self.indices.append(self.slab.indices(axes[-1].cells))
         self.shape = (len(description.fields), *map(len, reversed(self.indices)))
 
-        #: Parameters, spacings, and coordinates as arrays that broadcast against a field.
-        self.values: dict[Symbol, Any] = dict(description.parameter_values)
+        #: The parameters and the grid's measures.
+        self.numbers: dict[Symbol, Any] = dict(description.parameter_values)
         for i, axis in enumerate(axes):
-            along = [-1 if j == i else 1 for j in reversed(range(len(axes)))]
-            self.values[COORDINATES[i]] = axis.centres(self.indices[i]).reshape(along)
-            self.values[SPACINGS[i]] = axis.spacing
-            self.values.update(zip(ENDS[i], (axis.low, axis.high), strict=True))
+            self.numbers[SPACINGS[i]] = axis.spacing
+            self.numbers.update(zip(ENDS[i], (axis.low, axis.high), strict=True))
+        self._entries = {
+            d.symbol: Entry(d.source, description.source, d.place) for d in description.data
+        }
+        self._data = {s: open_array(entry, description) for s, entry in self._entries.items()}
+        #: Whether each stored cell lies inside the mask; None if there is no mask.
+        self.inside: np.ndarray | None = None
+        if description.mask is not None:
+            (mask,) = self._evaluate([description.mask], self.indices)
+            self.inside = np.broadcast_to(mask > 0, self.shape[1:])
+        self._check_data()
+
         #: The values of the program's constants and tables, in its order, in float64.
-        self.constants = np.array(evaluate(list(program.constants.values()), self.values))
-        self.tables = evaluate([t.expression for t in program.tables.values()], self.values)
+        self.constants = np.array(evaluate(list(program.constants.values()), self.numbers))
+        self.tables = [
+            self._table(table.expression, table.axes) for table in program.tables.values()
+        ]
+
+    def values_at(self, used: set[Symbol], indices: Sequence[np.ndarray]) -> dict[Symbol, Any]:
+        """Of these symbols, at the cells with these indices along x, y, z, as arrays that
+        broadcast. Past the grid's end, coordinates go on and data stays as it was."""
+        axes, values = self.description.axes, dict(self.numbers)
+        cells = np.ix_(*reversed(indices))[::-1]
+        for i, (axis, index) in enumerate(zip(axes, cells, strict=True)):
+            values |= {COORDINATES[i]: axis.centres(index), CELLS_AFTER[i]: axis.cells - 1 - index}
+        within = tuple(np.clip(i, 0, a.cells - 1) for a, i in zip(axes, cells, strict=True))[::-1]
+        values |= {s: array[within] for s, array in self._data.items() if s in used}
+        return {symbol: value for symbol, value in values.items() if symbol in used}
+
+    def _evaluate(self, expressions: list[Expr], indices: Sequence[np.ndarray]) -> list[np.ndarray]:
+        used = set().union(*(expr.free_symbols for expr in expressions))
+        samples = {s: self._sample(each) for s, each in self.program.samples.items() if s in used}
+        return evaluate(expressions, self.values_at(used, indices) | samples)
+
+    def _sample(self, sample: Sample) -> np.ndarray:
+        indices, cells = list(self.indices), self.description.axes[sample.axis].cells
+        moved = indices[sample.axis] + 2 * sample.end - 1
+        beyond = {"wrap": moved % cells, "repeat": np.clip(moved, 0, cells - 1), "extend": moved}
+        indices[sample.axis] = beyond[sample.beyond]
+        return self._evaluate([sample.expression], indices)[0]
+
+    def _table(self, expression: Expr, axes: tuple[int, ...]) -> np.ndarray:
+        shape = [len(index) if i in axes else 1 for i, index in enumerate(self.indices)]
+        return np.ascontiguousarray(
+            np.broadcast_to(self._evaluate([expression], self.indices)[0], shape[::-1])
+        )
+
+    def _check_data(self) -> None:
+        """The mask's own arrays may hold NaN, which lies outside."""
+        mask = self.description.mask
+        for symbol, entry in self._entries.items():
+            if mask is None or not mask.has(symbol):
+                values = self.values_at({symbol}, self.indices)[symbol]
+                values = values if self.inside is None else np.where(self.inside, values, 0)
+                require_finite(values, self.indices[-1], entry, self.description)

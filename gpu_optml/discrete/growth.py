@@ -5,69 +5,96 @@ Ahead of an invading front, or beside larger motion in the same field, they deci
 
 import math
 from collections.abc import Callable
+from functools import cached_property
 
 import numpy as np
+from sympy import Dummy, Expr, Float, S
 
 from ..core.arrays import Array, to_host
-from .bounds import derivative
+from ..equations.description import Description
+from ..equations.operators import OPERATORS, derivative, divergence, member_sum
+from . import bounds
+from .grid import Grid
+from .lowering import lower
 from .on_arrays import ArrayProgram, Arrays, Formula
 
 _FAIR_PART = 0.02  # of the cells: more than the zero crossings of a field ever take
+_NO_SLOPE = Float(1e-30)  # not 0, at which a gradient would have no direction
+
+
+def local_jacobian(description: Description) -> dict[tuple[int, int], Expr]:
+    """Between the equations, on a level state. No one member moves a sum over its family."""
+
+    def level(expr: Expr) -> Expr:
+        if expr.func in (derivative, divergence):
+            return _NO_SLOPE if expr.func is derivative else S.Zero
+        if expr.func is member_sum or not expr.has(*OPERATORS):
+            return expr
+        return level(expr.args[0]) if expr.func in OPERATORS else expr.func(*map(level, expr.args))
+
+    entries = {}
+    for i, equation in enumerate(description.equations):
+        sums = {each: Dummy() for each in equation.rate.atoms(member_sum)}
+        rate = level(equation.rate).xreplace(sums)
+        for j, other in enumerate(description.equations):
+            if rate.has(other.symbol):
+                entry = bounds.derivative(rate, other.symbol)
+                entries[i, j] = entry.xreplace({held: each for each, held in sums.items()})
+    return {
+        key: e for key, e in entries.items() if not e.has(S.NaN, S.ComplexInfinity, S.ImaginaryUnit)
+    }
 
 
 class HiddenGrowth:
     """|λ| of the fastest growing mode of the local Jacobian, where fields are faint.
 
-    A value is faint if the tolerance is more than √rtol of it.
-
-    `total` takes a host array of sums over this slab to those over the whole grid.
+    A value is faint if the tolerance is more than √rtol of it. `total` takes a host array of
+    sums over this slab to those over the whole grid.
     """
 
     def __init__(
-        self,
-        code: ArrayProgram,
-        total: Callable[[np.ndarray], np.ndarray] = lambda local: local,
+        self, code: ArrayProgram, total: Callable[[np.ndarray], np.ndarray] = lambda local: local
     ) -> None:
-        self._code, self._total = code, total
-        grid, program = code.grid, code.grid.program
-        self._faint = grid.description.atol / math.sqrt(
-            max(grid.description.rtol, grid.description.atol)
+        self._state_code, self._total, self._grid = code, total, code.grid
+        description, inside = code.grid.description, code.grid.inside
+        self._faint = description.atol / math.sqrt(max(description.rtol, description.atol))
+        self._inside = None if inside is None else code.on_device(inside)
+        cells = (
+            math.prod(description.shape[1:]) if inside is None else self._sums([self._inside])[0]
         )
-        self._own = (grid.slab.own if grid.slab.halo else slice(None), ...)
-        self._least = _FAIR_PART * math.prod(grid.description.shape[1:])
-        # With each neighbour equal to the cell itself, only what acts on a level state is left.
-        level = {n.symbol: n.array for n in program.neighbours}
-        for each in program.passes:
-            level |= {name: expr.xreplace(level) for name, expr in each.results.items()}
-            level |= {n.symbol: level.get(n.array, n.array) for n in program.neighbours}
-        rates = [level[rate] for rate in program.passes[-1].results]
-        entries = {
-            (i, j): derivative(rate, u)
-            for i, rate in enumerate(rates)
-            for j, u in enumerate(program.fields)
-            if rate.has(u)
-        }
+        self._least = _FAIR_PART * cells
+        self._entries = local_jacobian(description)
         #: Fields that could grow, by themselves or through another.
         self._suspects = sorted(
-            {i for (i, j), e in entries.items() if i != j or not e.is_nonpositive}
+            {i for (i, j), entry in self._entries.items() if i != j or not entry.is_nonpositive}
         )
-        self._entries = entries
         self._formulas: dict[tuple[int, int], Formula] = {}
 
     def __call__(self, t: float, y: Array) -> float:
-        xp = self._code.xp
-        hidden = {i: xp.abs(y[i, ...]) < self._faint for i in self._suspects}
-        counts = self._sums(list(hidden.values()))
-        hidden = {
-            i: hidden[i] for i, count in zip(hidden, counts, strict=True) if count >= self._least
-        }
-        arrays = {u: y[i, ...] for i, u in enumerate(self._code.grid.program.fields)}
+        xp, fields = self._state_code.xp, list(self._state_code.fields(y).values())
+        hidden = {i: xp.abs(fields[i]) < self._faint for i in self._suspects}
+        if self._inside is not None:
+            hidden = {i: cells & self._inside for i, cells in hidden.items()}
+        counts = zip(hidden, self._sums(list(hidden.values())), strict=True)
+        hidden = {i: hidden[i] for i, count in counts if count >= self._least}
+        if not hidden:
+            return 0.0
         with np.errstate(all="ignore"):
-            return max((self._rate(i, hidden, t, arrays) for i in hidden), default=0.0)
+            arrays = self._code.arrays(t, y)
+            return max(self._rate(i, hidden, t, arrays) for i in hidden)
+
+    @cached_property
+    def _code(self) -> ArrayProgram:
+        """Its last pass gives the entries."""
+        description = self._grid.description
+        program = lower(description, list(self._entries.values()))
+        return self._state_code.for_grid(Grid(description, self._grid.slab, program))
 
     def _rate(self, field: int, hidden: dict[int, Array], t: float, arrays: Arrays) -> float:
         """From the mean Jacobian of the hidden fields, over the cells where this one is driven."""
-        xp = self._code.xp
+        xp, equations = self._code.xp, self._grid.description.equations
+        alike = (None, equations[field].family)
+        hidden = {i: cells for i, cells in hidden.items() if equations[i].family in alike}
         driven = xp.zeros_like(hidden[field])
         for j in hidden:
             if (field, j) in self._entries:
@@ -92,12 +119,16 @@ class HiddenGrowth:
 
     def _entry(self, i: int, j: int, t: float, arrays: Arrays) -> Array:
         if (i, j) not in self._formulas:
-            self._formulas[i, j] = self._code.formula(self._entries[i, j])
+            last = self._code.grid.program.passes[-1]
+            entry = dict(zip(self._entries, last.results.values(), strict=True))[i, j]
+            self._formulas[i, j] = self._code.formula(entry)
         return self._formulas[i, j](t, arrays)
 
     def _sums(self, arrays: list[Array]) -> np.ndarray:
-        xp = self._code.xp
+        """Over the cells, and for a family as the mean of its members."""
+        xp, dimensions = self._state_code.xp, self._grid.program.dimensions
         if not arrays:
             return np.zeros(0)
-        sums = [xp.sum(array[self._own], dtype=xp.float64) for array in arrays]
+        own = (..., self._grid.slab.own, *[slice(None)] * (dimensions - 1))
+        sums = [xp.sum(a[own], dtype=xp.float64) / math.prod(a.shape[:-dimensions]) for a in arrays]
         return self._total(to_host(xp.stack(sums)))

@@ -1,75 +1,96 @@
-"""From a description to its program: second-order central differences, with ghost cells."""
+"""From a description to its program, in three steps: stencils, passes, and hoisting."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 import sympy
 from sympy import Expr, Symbol
 
-from ..equations.description import (
-    AXIS_NAMES,
-    COORDINATES,
-    TIME,
-    Description,
-    Wall,
-    field_symbol,
-)
-from ..equations.functions import second_difference
+from ..equations.description import COORDINATES, TIME, Description, Family
 from ..equations.hoist import Hoister
-from .program import HIGH, LOW, Neighbour, Pass, Program, Table
-
-SPACINGS = tuple(Symbol(f"d{name}") for name in AXIS_NAMES)
-#: ENDS[axis][end] is the coordinate at which a wall's expression is evaluated.
-ENDS = tuple((Symbol(f"{name}_low"), Symbol(f"{name}_high")) for name in AXIS_NAMES)
+from .program import Neighbour, Pass, Program, Table
+from .stencils import CELLS_AFTER, Stencils
+from .walls import ENDS, SPACINGS
 
 
-def lower(description: Description) -> Program:
+def lower(description: Description, wanted: Sequence[Expr] | None = None) -> Program:
+    """The last pass gives the rates, or else the `wanted` expressions."""
+    stencils = Stencils(description)
+    if wanted is None:
+        results = [(stencils(e.rate, e), e.family) for e in description.equations]
+    else:
+        results = [(expr, stencils.family_of(expr)) for expr in map(stencils, wanted)]
+    last = {Symbol(f"rate{i}"): expr for i, (expr, _) in enumerate(results)}
+    families = stencils.families | {s: f for s, (_, f) in zip(last, results, strict=True) if f}
+    return _hoisted(description, stencils, _passes(stencils, last), families)
+
+
+def _passes(stencils: Stencils, last: dict[Symbol, Expr]) -> list[Pass]:
+    """Each array goes into the last pass before all that read it. Unread ones are left out."""
+    lateness: dict[Symbol, int] = {}  # in passes before the last
+
+    def neighbours(results: dict[Symbol, Expr]) -> tuple[Neighbour, ...]:
+        used = set().union(*(expr.free_symbols for expr in results.values()))
+        return tuple(n for symbol, n in stencils.neighbours.items() if symbol in used)
+
+    def place(results: dict[Symbol, Expr], before: int) -> None:
+        for array in Pass(results, neighbours(results)).symbols & stencils.arrays.keys():
+            if lateness.get(array, 0) < before:
+                lateness[array] = before
+                place({array: stencils.arrays[array]}, before + 1)
+
+    place(last, 1)
+    layers = [
+        {array: expr for array, expr in stencils.arrays.items() if lateness.get(array) == before}
+        for before in range(max(lateness.values(), default=0), 0, -1)
+    ]
+    return [Pass(results, neighbours(results)) for results in (*layers, last)]
+
+
+def _hoisted(
+    description: Description,
+    stencils: Stencils,
+    passes: list[Pass],
+    families: dict[Symbol, Family],
+) -> Program:
+    """Takes out what depends on position, on parameters or on time alone."""
+    every_axis = frozenset(range(len(description.axes)))
+    stored = {data.symbol: every_axis for data in description.data}
+    axes_of = stored | {s: {i} for each in (COORDINATES, CELLS_AFTER) for i, s in enumerate(each)}
+
+    def axes(expr: Expr) -> tuple[int, ...]:
+        return tuple(sorted(set().union(*(axes_of.get(s, ()) for s in expr.free_symbols))))
+
+    for symbol, sample in stencils.samples.items():
+        stored[symbol] = axes_of[symbol] = frozenset(axes(sample.expression))
+
+    def worth_a_table(part: Expr) -> bool:
+        """One over several axes takes real memory, so it must save more than sums and products."""
+        if part.has(*stored) or len(axes(part)) <= 1:
+            return part.has(*stored) or len(axes(part)) == 1
+        costly = (*part.atoms(sympy.Function), *(p for p in part.atoms(sympy.Pow) if p.exp != 2))
+        return any(len(axes(term)) > 1 for term in costly)
+
     fixed = {*description.parameter_values, *SPACINGS, *(end for pair in ENDS for end in pair)}
-    tables = Hoister("w", {*fixed, *COORDINATES}, _worth_a_table)
-    constants = Hoister("c", fixed)
-
-    def hoisted(expr: Expr) -> Expr:
-        return constants(tables(expr))
-
-    fields = tuple(map(field_symbol, range(len(description.fields))))
-    rates, ghosts = [], {}
-    for u, field in zip(fields, description.fields, strict=True):
-        rate = hoisted(field.reaction)
-        for axis, walls in enumerate(field.walls if field.diffusion != 0 else ()):
-            low, high = (Neighbour(u, axis, end, None) for end in (LOW, HIGH))
-            for n in (low, high):
-                ghosts[n] = walls and hoisted(_ghost(u, walls[n.end], axis, n.end))
-            weight = constants(field.diffusion / SPACINGS[axis] ** 2)
-            rate += weight * second_difference(low.symbol, u, high.symbol)
-        rates.append(rate)
-
+    tables, constants = Hoister("w", {*fixed, *axes_of}, worth_a_table), Hoister("c", fixed)
+    passes = [_rewritten(each, lambda expr: constants(tables(expr))) for each in passes]
     clocks = Hoister("a", {TIME, *constants.parts}, lambda part: part.has(TIME))
-    results = {Symbol(f"rate{i}"): clocks(rate) for i, rate in enumerate(rates)}
-    neighbours = tuple(
-        Neighbour(n.array, n.axis, n.end, None if ghost is None else clocks(ghost))
-        for n, ghost in ghosts.items()
-    )
     return Program(
         dimensions=len(description.axes),
-        fields=fields,
-        passes=(Pass(results, neighbours),),
+        fields=tuple(equation.symbol for equation in description.equations),
+        passes=tuple(_rewritten(each, clocks) for each in passes),
         constants=constants.parts,
-        tables={symbol: Table(part, _axes(part)) for symbol, part in tables.parts.items()},
+        tables={symbol: Table(part, axes(part)) for symbol, part in tables.parts.items()},
         clocks=clocks.parts,
+        samples=stencils.samples,
+        families=families,
     )
 
 
-def _ghost(u: Symbol, wall: Wall, axis: int, end: int) -> Expr:
-    given = wall.expression.xreplace({COORDINATES[axis]: ENDS[axis][end]})
-    if wall.kind == "value":
-        return 2 * given - u
-    return u + (1 if end == HIGH else -1) * SPACINGS[axis] * given
-
-
-def _axes(expr: Expr) -> tuple[int, ...]:
-    return tuple(axis for axis, symbol in enumerate(COORDINATES) if symbol in expr.free_symbols)
-
-
-def _worth_a_table(part: Expr) -> bool:
-    """A table over several axes takes real memory, so it must save more than sums and products."""
-    if len(_axes(part)) <= 1:
-        return len(_axes(part)) == 1
-    costly = (*part.atoms(sympy.Function), *(p for p in part.atoms(sympy.Pow) if p.exp != 2))
-    return any(len(_axes(term)) > 1 for term in costly)
+def _rewritten(each: Pass, rewrite: Callable[[Expr], Expr]) -> Pass:
+    return Pass(
+        {result: rewrite(expr) for result, expr in each.results.items()},
+        tuple(
+            n if n.ghost is None else replace(n, ghost=rewrite(n.ghost)) for n in each.neighbours
+        ),
+    )

@@ -1,6 +1,6 @@
 """A program's expressions as functions of NumPy, CuPy or torch arrays."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,6 +11,7 @@ from ..core.arrays import Array
 from ..core.system import Function
 from ..equations.array_code import array_function
 from ..equations.description import TIME
+from ..equations.operators import member_sum
 from .grid import Grid
 from .program import LOW, Neighbour, Pass
 
@@ -28,32 +29,59 @@ class ArrayProgram:
         self._passes = [self._terms(each) for each in grid.program.passes[:-1]]
 
     def rhs(self) -> Function:
-        rates = self._terms(self.grid.program.passes[-1])
+        """Gives the last pass's results, side by side."""
+        program = self.grid.program
+        rates = self._terms(program.passes[-1])
 
         def rhs(t: float, y: Array) -> Array:
-            result = self.xp.empty_like(y)
+            result = self._empty(program.width(rates), *y.shape[1:])
             with np.errstate(all="ignore"):  # a NaN is rejected, and reported if it stays
                 arrays = self.arrays(t, y)
-                for i, terms in enumerate(rates.values()):
-                    _add_up(terms, t, arrays, result[i, ...])
+                for symbol, view in self._views(result, rates).items():
+                    _add_up(rates[symbol], t, arrays, view)
             return result
 
         return rhs
 
+    def fields(self, y: Array) -> Arrays:
+        """Views of a state. A family's has a leading axis for its members."""
+        return self._views(y, self.grid.program.fields)
+
     def arrays(self, t: float, y: Array) -> Arrays:
         """All that the last pass may read."""
-        arrays = {u: y[i, ...] for i, u in enumerate(self.grid.program.fields)}
+        arrays, program = self.fields(y), self.grid.program
         for results in self._passes:
+            arrays |= self._views(self._empty(program.width(results), *y.shape[1:]), results)
             for symbol, terms in results.items():
-                arrays[symbol] = self.xp.empty_like(y[0, ...])
                 _add_up(terms, t, arrays, arrays[symbol])
         return arrays
+
+    def for_grid(self, grid: Grid) -> "ArrayProgram":
+        """Another program, on the same kind of arrays."""
+        return ArrayProgram(grid, self._empty(0))
+
+    def on_device(self, array: np.ndarray) -> Array:
+        return self.xp.asarray(array.copy(), device=self._device)
+
+    def _empty(self, *shape: int) -> Array:
+        return self.xp.empty(shape, dtype=self._dtype, device=self._device)
+
+    def _views(self, stack: Array, symbols: Iterable[Symbol]) -> Arrays:
+        program = self.grid.program
+        return {
+            s: stack[slice(i, i + program.width([s])) if s in program.families else i, ...]
+            for s, i in program.places(symbols).items()
+        }
 
     def formula(
         self, expr: Expr, neighbours: Sequence[Neighbour] = (), cells: tuple[Any, ...] = (...,)
     ) -> Formula:
         """`expr` on some `cells`, as an array that broadcasts to them."""
+        if expr.func is member_sum:
+            term = self.formula(expr.args[0], neighbours, cells)
+            return lambda t, arrays: self.xp.sum(term(t, arrays), axis=0)
         grid, program, used = self.grid, self.grid.program, expr.free_symbols
+        across = (-1, *[1] * program.dimensions)
         clocks = {symbol: part for symbol, part in program.clocks.items() if symbol in used}
         clock = array_function([TIME, *program.constants], list(clocks.values()))
         known = {
@@ -61,6 +89,10 @@ class ArrayProgram:
             for symbol, value in (
                 *zip(program.constants, map(float, grid.constants), strict=True),
                 *zip(program.tables, (_cut(table, cells) for table in grid.tables), strict=True),
+                *(
+                    (f.index, np.arange(1.0, f.count + 1).reshape(across))
+                    for f in program.families.values()
+                ),
             )
             if symbol in used
         }
@@ -100,10 +132,12 @@ class ArrayProgram:
                 face = tuple(
                     slice(i, i + 1) if j == position else slice(None) for j in range(dimensions)
                 )
-                ghosts.append((face, self.formula(neighbour.ghost, cells=face)))
+                ghosts.append(((..., *face), self.formula(neighbour.ghost, cells=(..., *face))))
 
         def shift(t: float, arrays: Arrays) -> Array:
-            shifted = self.xp.roll(arrays[neighbour.array], 1 - 2 * neighbour.end, axis=position)
+            shifted = self.xp.roll(
+                arrays[neighbour.array], 1 - 2 * neighbour.end, axis=-1 - neighbour.axis
+            )
             for face, ghost in ghosts:
                 shifted[face] = ghost(t, arrays)
             return shifted
@@ -120,5 +154,5 @@ def _add_up(terms: list[Formula], t: float, arrays: Arrays, total: Array) -> Non
 def _cut(table: np.ndarray, cells: tuple[Any, ...]) -> np.ndarray:
     """The part of a table that lies on `cells`, leaving alone the axes it broadcasts along."""
     return table[
-        tuple(c if n > 1 else slice(None) for c, n in zip(cells, table.shape, strict=False))
+        tuple(c if n > 1 else slice(None) for c, n in zip(cells[1:], table.shape, strict=False))
     ]

@@ -5,14 +5,19 @@ last pass gives the rates. The grid's size and the parameters' values are not in
 its kernels serve for any.
 """
 
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Literal, NamedTuple
 
 from sympy import Expr, Symbol
 
-from ..equations.description import AXIS_NAMES
+from ..equations.description import AXIS_NAMES, Family
+from ..equations.operators import member_sum
 
 LOW, HIGH = 0, 1
+#: What lies past the grid's end: the other end's cell, the last cell again, or only its data again.
+Beyond = Literal["wrap", "repeat", "extend"]
 
 
 @dataclass(frozen=True)
@@ -25,10 +30,22 @@ class Neighbour:
     #: Its value when the cell is the last one before that end; None if the array is periodic.
     #: It uses no neighbours.
     ghost: Expr | None
+    #: Tells apart those that differ only in their ghosts.
+    variant: int = 0
 
     @property
     def symbol(self) -> Symbol:
-        return Symbol(f"{self.array}_{AXIS_NAMES[self.axis]}{'mp'[self.end]}")
+        side = f"{AXIS_NAMES[self.axis]}{'mp'[self.end]}"
+        return Symbol(f"{self.array}_{side}{self.variant or ''}")
+
+
+class Sample(NamedTuple):
+    """A function of position alone, in the next cell towards one end of an axis."""
+
+    expression: Expr
+    axis: int
+    end: int
+    beyond: Beyond
 
 
 @dataclass(frozen=True)
@@ -41,7 +58,10 @@ class Table:
 
 @dataclass(frozen=True)
 class Pass:
-    """Expressions use arrays, `neighbours`, and the program's constants, tables and clocks."""
+    """Expressions use arrays, `neighbours`, and the program's constants, tables and clocks.
+
+    One may be a `member_sum` as a whole; no other operator is left.
+    """
 
     results: dict[Symbol, Expr]
     neighbours: tuple[Neighbour, ...] = ()
@@ -57,6 +77,14 @@ class Pass:
         return {n.array for n in self.neighbours}.union(*(e.free_symbols for e in expressions))
 
 
+class Block(NamedTuple):
+    """The part of a pass that is worked out once, or once for each member of a family."""
+
+    family: Family | None
+    #: For a result that is no member's own, the term that it sums.
+    results: dict[Symbol, Expr]
+
+
 @dataclass(frozen=True)
 class Program:
     dimensions: int
@@ -67,6 +95,10 @@ class Program:
     tables: dict[Symbol, Table]
     #: Functions of time and the constants. Every backend works them out in float64.
     clocks: dict[Symbol, Expr]
+    #: For the tables.
+    samples: dict[Symbol, Sample] = field(default_factory=dict)
+    #: Of each field, result, neighbour and index that has a value for every member.
+    families: dict[Symbol, Family] = field(default_factory=dict)
 
     @property
     def neighbours(self) -> list[Neighbour]:
@@ -83,3 +115,25 @@ class Program:
     def reach(self, axis: int) -> int:
         """The depth of halo along `axis` that one evaluation uses up: a cell for each pass."""
         return len(self.passes) * self.couples(axis)
+
+    def width(self, arrays: Iterable[Symbol]) -> int:
+        """The values that these arrays have at a cell."""
+        return sum(self.families[a].count if a in self.families else 1 for a in arrays)
+
+    def places(self, arrays: Iterable[Symbol]) -> dict[Symbol, int]:
+        """Where each array starts, if their values lie side by side."""
+        places, total = {}, 0
+        for array in arrays:
+            places[array], total = total, total + self.width([array])
+        return places
+
+    def blocks(self, each: Pass) -> list[Block]:
+        """The first has no family, and may be empty."""
+        blocks: dict[Family | None, dict[Symbol, Expr]] = {None: {}}
+        for result, expr in each.results.items():
+            family = self.families.get(result)
+            if expr.func is member_sum:
+                (expr,) = expr.args
+                family = next(self.families[s] for s in expr.free_symbols if s in self.families)
+            blocks.setdefault(family, {})[result] = expr
+        return [Block(*block) for block in blocks.items()]

@@ -14,11 +14,13 @@ from sympy import Expr
 
 from ..core.errors import InputError
 from .functions import FUNCTIONS, select
+from .operators import OPERATORS
 
-LARGEST_SIZE = 1000
+LARGEST_SIZE = 3000
 DEEPEST = 32
 LARGEST_POWER = 1000
 CONSTANTS = {"pi": math.pi, "π": math.pi, "e": math.e}
+_KNOWN = {*FUNCTIONS.values(), *OPERATORS}
 
 
 def number(value: float) -> Expr:
@@ -48,7 +50,7 @@ def _measure(expr: Expr) -> tuple[int, int]:
         return 1, 0
     if expr.is_Atom and expr.is_real and math.isfinite(float(expr)):
         return 1, 0
-    if not (expr.is_Add or expr.is_Mul or expr.is_Pow or expr.func in FUNCTIONS.values()):
+    if not (expr.is_Add or expr.is_Mul or expr.is_Pow or expr.func in _KNOWN):
         raise InputError("this gives a constant that is not a finite real number")
     if expr.is_Pow and expr.exp.is_Number and abs(expr.exp) > LARGEST_POWER:
         raise InputError(f"a constant power may be at most {LARGEST_POWER}")
@@ -95,7 +97,7 @@ def _fold(function: Callable[..., float], *arguments: Expr) -> Expr:
 
 def _call(name: str, *arguments: Expr) -> Expr:
     if all(argument.is_Number for argument in arguments):
-        return _fold(getattr(np, name), *arguments)
+        return _fold(getattr(math if name.startswith("erf") else np, name), *arguments)
     return FUNCTIONS[name](*arguments)
 
 
@@ -131,7 +133,7 @@ def _logarithm(base: int) -> Callable[[Expr], Expr]:
     )
 
 
-_DIRECT = "sin cos tan asin acos atan sinh cosh tanh asinh acosh atanh exp log abs floor"
+_DIRECT = "sin cos tan asin acos atan sinh cosh tanh asinh acosh atanh exp log abs floor erf erfc"
 _UNARY: dict[str, Callable[..., Expr]] = {
     **{name: partial(_call, name) for name in _DIRECT.split()},
     "sqrt": lambda a: power(a, HALF),
@@ -176,9 +178,13 @@ COMPARISONS: dict[str, Callable[[Expr, Expr], Expr]] = {
 }
 
 
+def is_true(a: Expr) -> Expr:
+    return _where(a, ONE, ZERO)
+
+
 def both(a: Expr, b: Expr) -> Expr:
-    return _where(a, _where(b, ONE, ZERO), ZERO)
+    return _where(a, is_true(b), ZERO)
 
 
 def either(a: Expr, b: Expr) -> Expr:
-    return _where(a, ONE, _where(b, ONE, ZERO))
+    return _where(a, ONE, is_true(b))

@@ -1,6 +1,7 @@
 """Turns expressions into functions of NumPy, CuPy or torch arrays."""
 
 from collections.abc import Callable, Mapping, Sequence
+from importlib import import_module
 from typing import Any
 
 import array_api_compat.numpy as host
@@ -10,6 +11,8 @@ from sympy import Expr, Symbol
 from ..core.arrays import Array, Namespace
 from .functions import FUNCTIONS
 from .printer import Printer
+
+_SPECIAL = {"numpy": "scipy.special", "cupy": "cupyx.scipy.special", "torch": "torch.special"}
 
 
 def array_function(
@@ -31,7 +34,7 @@ def array_function(
         return xp.where(condition > 0, above, below)
 
     scope: dict[str, Any] = {
-        name: on_arrays(select if name == "select" else getattr(xp, name))
+        name: on_arrays(select if name == "select" else library_function(xp, name))
         for name in (*FUNCTIONS, "sqrt", "pow")
     }
     scope.update(as_array=as_array, ipow=lambda base, n: as_array(base) ** n)
@@ -41,6 +44,14 @@ def array_function(
     head = f"def function({', '.join(symbol.name for symbol in arguments)}):"
     exec("\n    ".join([head, *lines]), scope)
     return scope["function"]
+
+
+def library_function(xp: Namespace, name: str) -> Callable[..., Array]:
+    """The array API standard has no error function, so each library keeps it elsewhere."""
+    if not name.startswith("erf"):
+        return getattr(xp, name)
+    library = xp.__name__.rpartition(".")[2]
+    return lambda x: getattr(import_module(_SPECIAL[library]), name)(x)
 
 
 def evaluate(expressions: Sequence[Expr], values: Mapping[Symbol, Any]) -> list[np.ndarray]:

@@ -1,17 +1,21 @@
-"""A reaction-diffusion problem, as checked values and SymPy expressions.
+"""A problem, as checked values and SymPy expressions.
 
-    ∂u/∂t = diffusion · ∇²u + reaction(fields, parameters, x, y, z, t)
+    ∂u/∂t = rate(fields and their derivatives, parameters, arrays, x, y, z, t)
 
-Expressions hold only numbers, the symbols made here, sums, products, powers and
-`functions.FUNCTIONS`. No name that a user chose appears in one, so none can reach generated code.
+Expressions hold only numbers, the symbols made here, sums, products, powers,
+`functions.FUNCTIONS` and `operators.OPERATORS`. No name that a user chose appears in one, so none
+can reach generated code.
 """
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal
+from typing import Final, Literal
 
 import numpy as np
 from sympy import Expr, Symbol
+
+from .operators import Value, outer_parts, walled
 
 AXIS_NAMES = ("x", "y", "z")
 COORDINATES = tuple(Symbol(name) for name in AXIS_NAMES)
@@ -46,40 +50,115 @@ class Axis:
 
 @dataclass(frozen=True)
 class Wall:
-    """A value, or a derivative along the axis, on an outer cell face. It may not use fields."""
+    """A value, or a derivative along the axis, on an outer cell face.
+
+    Fields in the expression stand for their values on that face.
+    """
 
     kind: Literal["value", "gradient"]
     expression: Expr
+    #: Whether no flux in the field's rate crosses it.
+    is_sealed: bool = False
+
+
+PERIODIC: Final = "periodic"
+#: Along one axis: the low and the high wall; or None if no condition was given.
+Walls = tuple[Wall, Wall] | Literal["periodic"] | None
+
+
+@dataclass(frozen=True)
+class Family:
+    """Fields with one equation. The index counts them from 1."""
+
+    index: Symbol
+    count: int
 
 
 @dataclass(frozen=True)
 class Noise:
-    """mean + amplitude · standard normal noise."""
+    """mean + amplitude · noise, which is standard normal, or else uniform from 0 to 1."""
 
     mean: Expr
     amplitude: float
     seed: int
+    is_uniform: bool = False
+
+
+@dataclass(frozen=True, eq=False)
+class Data:
+    """An array of the user's, with a value for each cell."""
+
+    symbol: Symbol
+    source: Path | np.ndarray
+    place: tuple[str, ...]  # in the problem's table
+
+
+@dataclass(frozen=True, eq=False)
+class Equation:
+    name: str
+    symbol: Symbol
+    rate: Expr
+    walls: tuple[Walls, ...]  # x first
+    family: Family | None = None
+
+    def is_sealed(self, axis: int, end: int) -> bool:
+        walls = self.walls[axis]
+        return isinstance(walls, tuple) and walls[end].is_sealed
 
 
 @dataclass(frozen=True, eq=False)
 class Field:
+    """One component of the state: an equation's field, or a member of its family."""
+
     name: str
-    diffusion: Expr  # of parameters alone
-    reaction: Expr
+    equation: str
     initial: Expr | Noise | Path | np.ndarray
-    #: For x, y, z: the low and the high wall, or None where the field is periodic or does
-    #: not diffuse.
-    walls: tuple[tuple[Wall, Wall] | None, ...]
+    member: int = 0
 
 
 @dataclass(frozen=True, eq=False)
 class Description:
     axes: tuple[Axis, ...]  # x first
+    equations: tuple[Equation, ...]
     fields: tuple[Field, ...]
     parameters: dict[str, float]  # the i-th is parameter_symbol(i)
     t_end: float
     rtol: float = 1e-6
     atol: float = 1e-6
+    #: 1 at the cells that lie inside, and else 0.
+    mask: Expr | None = None
+    data: tuple[Data, ...] = ()
+    #: The user's defined names. They are written out wherever they are used.
+    defined: Mapping[str, Value] = field(default_factory=dict)
+    defined_walls: tuple[tuple[Walls, ...], ...] = ()
+    #: The problem's file, as messages name it.
+    source: str = ""
+
+    @property
+    def families(self) -> dict[Symbol, Family]:
+        """By the symbol of each field that has members, and of each index."""
+        found = {each.symbol: each.family for each in self.equations if each.family}
+        return found | {family.index: family for family in found.values()}
+
+    @property
+    def wall_expressions(self) -> list[Expr]:
+        owners = (*(equation.walls for equation in self.equations), *self.defined_walls)
+        pairs = (pair for walls in owners for pair in walls if isinstance(pair, tuple))
+        return [wall.expression for pair in pairs for wall in pair]
+
+    def walled_parts(self, expr: Expr) -> list[Expr]:
+        """Those parts that may have walls: fields, and defined names that were given some."""
+        symbols = {equation.symbol for equation in self.equations}
+        return list(dict.fromkeys(p for p in outer_parts(expr) if p.func is walled or p in symbols))
+
+    def walls_of(self, part: Expr) -> tuple[Walls, ...]:
+        if part.func is walled:
+            return self.defined_walls[int(part.args[1])]
+        return next(equation.walls for equation in self.equations if equation.symbol == part)
+
+    def wall(self, part: Expr, axis: int, end: int) -> Wall | None:
+        walls = self.walls_of(part)[axis]
+        return walls[end] if isinstance(walls, tuple) else None
 
     @property
     def shape(self) -> tuple[int, ...]:

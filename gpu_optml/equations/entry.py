@@ -12,6 +12,7 @@ from sympy import Expr
 from ..core.errors import InputError, suggestion
 from .algebra import number
 from .expression import Scope, parse
+from .operators import Value, scalar
 
 
 @dataclass(frozen=True)
@@ -52,11 +53,18 @@ class Entry:
             raise self.child(key).error(f"missing: add, for example, {example}")
         return self.child(key)
 
-    def expression(self, scope: Scope) -> Expr:
+    def parsed(self, scope: Scope) -> Value:
         if not isinstance(self.value, str):
             return number(self._real())
         try:
             return parse(self.value, scope)
+        except InputError as error:
+            raise self.error(str(error)) from None
+
+    def expression(self, scope: Scope) -> Expr:
+        value = self.parsed(scope)
+        try:
+            return scalar(value)
         except InputError as error:
             raise self.error(str(error)) from None
 

@@ -13,7 +13,7 @@ from array_api_compat import is_array_api_obj
 
 from ..core.arrays import to_host
 from ..core.errors import InputError, suggestion
-from .description import AXIS_NAMES, Description
+from .description import AXIS_NAMES, Description, Field
 from .entry import Entry
 from .expression import Scope
 from .paths import user_path
@@ -25,9 +25,9 @@ _DEEPEST_TABLE = 6
 
 
 class Problem:
-    """A checked reaction-diffusion problem. `table` is a mapping shaped like a problem file.
+    """A checked problem. `table` is a mapping shaped like a problem file.
 
-    `source` is the file that messages name. An initial file is looked for beside it, or else
+    `source` is the file that messages name. A file that it names is looked for beside it, or else
     in the working directory, and is opened only when a run starts.
     """
 
@@ -40,8 +40,12 @@ class Problem:
         self.description = describe(Entry(self.table, source))
         for field in self.description.fields:
             if isinstance(field.initial, np.ndarray):
-                entry = Entry(field.initial, source, ("fields", field.name, "initial"))
-                check_array(field.initial, entry, "the array", self.description)
+                entry = Entry(field.initial, source, ("fields", field.equation, "initial"))
+                check_array(field.initial, entry, "the array", self.description, field)
+        for data in self.description.data:
+            if isinstance(data.source, np.ndarray):
+                entry = Entry(data.source, source, data.place)
+                check_array(data.source, entry, "the array", self.description)
 
     def __repr__(self) -> str:
         fields = ", ".join(field.name for field in self.description.fields)
@@ -69,7 +73,7 @@ class Problem:
         table = dict(self.table)
         table.update((key, value) for key, value in settings.items() if value is not None)
         if grid is not None:
-            table["grid"] = self._resized(grid)
+            table["grid"] = table["grid"] | self._resized(grid)
         if parameters is not None:
             known = self.description.parameters
             for name in Entry(parameters, "", ("parameters",)).table('{"eps": 0.04}'):
@@ -94,12 +98,16 @@ class Problem:
         }
 
 
-def check_array(array: np.ndarray, entry: Entry, what: str, description: Description) -> None:
-    """An array holds one field, or the whole state as `--out` writes it."""
+def check_array(
+    array: np.ndarray, entry: Entry, what: str, description: Description, field: Field | None = None
+) -> None:
+    """An array has a value for each cell. A `field`'s may instead hold all the members of its
+    family, or the whole state as `--out` writes it."""
     if array.dtype.kind not in "biuf":
         raise entry.error(f"{what} must hold real numbers, not {array.dtype}")
     shape = description.shape[1:]
-    if array.shape not in (shape, description.shape):
+    members = sum(other.equation == field.equation for other in description.fields) if field else 0
+    if array.shape not in ([shape, (members, *shape), description.shape] if field else [shape]):
         order = ", ".join(reversed(AXIS_NAMES[: len(shape)]))
         hint = "transpose it" if array.shape == shape[::-1] else "resample it, or change the grid"
         raise entry.error(
@@ -137,21 +145,28 @@ def _advice(text: str, complaint: str) -> str:
         found = rest[:1]
         if not found.isascii() and not found.isprintable():
             name = unicodedata.name(found, "control character").lower()
-            mend = "replace each with a plain space" if found.isspace() else "delete each"
-            return f"An invisible {name} (U+{ord(found):04X}) stands there: {mend}"
+            hint = "replace each with a plain space" if found.isspace() else "delete each"
+            return f"An invisible {name} (U+{ord(found):04X}) stands there: {hint}"
     return (
         'Expressions and words need straight quotes, as in to = "2*pi", '
         "and each { ... } stays on one line"
     )
 
 
+def _names_a_file(path: tuple[str, ...]) -> bool:
+    in_field = path[:1] == ("fields",) and path[2:] == ("initial", "file")
+    return in_field or (path[:1] in (("define",), ("grid",)) and path[2:] == ("file",))
+
+
 def _plain(entry: Entry, folder: Path) -> Any:
-    """A copy in Python's own types, with arrays on the host and initial files' full names."""
+    """A copy in Python's own types, with arrays on the host and files' full names."""
     value, path = entry.value, entry.path
     if isinstance(value, Mapping) and len(path) < _DEEPEST_TABLE:
         return {key: _plain(entry.child(key), folder) for key in value}
-    if path[2:] == ("initial", "file") and isinstance(value, str | PathLike):
+    if _names_a_file(path) and isinstance(value, str | PathLike):
         return str(folder / user_path(value))
+    if isinstance(value, list | tuple) and len(value) <= len(AXIS_NAMES):
+        return [item.item() if isinstance(item, np.generic) else item for item in value]
     if is_array_api_obj(value):
         if np.ma.is_masked(value):
             raise entry.error("the array has masked values: give them numbers, with .filled(...)")

@@ -1,4 +1,6 @@
-"""The functions that expressions may hold, under their names in the array API standard."""
+"""The functions that expressions may hold, under their names in the array API standard or in C."""
+
+import math
 
 import sympy
 from sympy import Expr, Function
@@ -81,10 +83,20 @@ class tanh(Function):
         return 1 - self**2
 
 
+class erf(Function):
+    def fdiff(self, argindex: int = 1) -> Expr:
+        return 2 / math.sqrt(math.pi) * exp(-(self.args[0] ** 2))
+
+
+class erfc(Function):
+    def fdiff(self, argindex: int = 1) -> Expr:
+        return -erf(*self.args).fdiff()
+
+
 _SMOOTH = "sin cos tan asin acos atan atan2 asinh acosh atanh log"
 FUNCTIONS: dict[str, type[Function]] = {
     **{name: getattr(sympy, name) for name in _SMOOTH.split()},
-    **{function.__name__: function for function in (exp, sinh, cosh, tanh)},
+    **{function.__name__: function for function in (exp, sinh, cosh, tanh, erf, erfc)},
     "select": select,
     "maximum": maximum,
     "minimum": minimum,

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from sympy import Expr
 
+from .array_code import library_function
 from .functions import FUNCTIONS
 
 #: The least and the greatest values, as numbers or arrays. NaN says that nothing is known.
@@ -30,10 +31,12 @@ def enclose(expr: Expr, known: dict[Expr, Bounds]) -> Bounds:
             known[expr] = reduce(lambda a, b: _corners(np.multiply, a, b), parts)
         elif expr.is_Pow:
             known[expr] = _power(*parts)
+        elif expr.func not in _NAMES:  # an operator
+            known[expr] = -np.inf, np.inf
         elif (name := _NAMES[expr.func]) in _RULES:
             known[expr] = _RULES[name](*parts)
         else:
-            known[expr] = _corners(getattr(np, name), *parts)
+            known[expr] = _corners(library_function(np, name), *parts)
     return known[expr]
 
 

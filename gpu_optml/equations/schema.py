@@ -5,87 +5,82 @@ from collections.abc import Mapping
 from pathlib import Path
 
 import numpy as np
-from sympy import Expr
+import sympy
+from sympy import Expr, Symbol
 
-from .algebra import ZERO, number
-from .array_code import evaluate
-from .boundary import read_walls
+from .algebra import ONE, ZERO, is_true
+from .boundary import check_walls, read_walls
 from .description import (
     AXIS_NAMES,
-    COORDINATES,
-    TIME,
     Axis,
+    Data,
     Description,
+    Equation,
     Field,
     Noise,
-    field_symbol,
-    parameter_symbol,
+    Walls,
 )
 from .entry import Entry
-from .expression import NAME, Scope
-from .hoist import Hoister
+from .names import Names
+from .operators import Value, derivative, divergence, walled
 
 MOST_CELLS = 2**31 - 1  # along one axis
-MOST_FIELDS = 64
-MOST_PARAMETERS = 1000
-LONGEST_NAME = 64  # NetCDF allows 256 bytes
+_SETTINGS = ("t_end", "rtol", "atol")
+_FIELD_KEYS = ("rate", "diffusion", "reaction", "initial", "boundary", "count", "index")
 _AXIS = "{ from = 0, to = 1, cells = 128 }"
-_INITIAL = '{ file = "start.npy" } or { mean = 0, noise = 0.1, seed = 1 }'
+_FILE = '{ file = "start.npy" }'
+_INITIAL = f"{_FILE}, {{ mean = 0, noise = 0.1, seed = 1 }} or {{ low = 0, high = 1, seed = 1 }}"
 
 
 def describe(root: Entry) -> Description:
     _refuse_misplaced_settings(root)
-    root.table("{ t_end = 1, ... }", ("t_end", "rtol", "atol", "grid", "parameters", "fields"))
+    root.table("{ t_end = 1, ... }", (*_SETTINGS, "grid", "parameters", "define", "fields"))
     grid = root.required("grid", f"[grid] with x = {_AXIS}")
-    dimensions = max(1, len(grid.table(f"{{ x = {_AXIS} }}", AXIS_NAMES)))
+    keys = grid.table(f"{{ x = {_AXIS} }}", (*AXIS_NAMES, "mask"))
+    dimensions = max(1, len(keys.keys() - {"mask"}))
     axes = [grid.required(name, f"{name} = {_AXIS}") for name in AXIS_NAMES[:dimensions]]
-    fields = root.required("fields", "[fields.u] with diffusion, reaction, initial and boundary")
-    reader = _Reader(dimensions, root.child("parameters", {}), fields)
+    fields = root.required("fields", "[fields.u] with a rate, an initial state and a boundary")
+    names = Names(dimensions, root.child("parameters", {}), fields, root.child("define", {}))
+    reader = _Reader(names)
     rtol = reader.positive(root.child("rtol", Description.rtol))
     if rtol >= 1:
         raise root.child("rtol").must_be("below 1")
-    return Description(
+    description = Description(
         axes=tuple(map(reader.axis, axes)),
-        fields=tuple(map(reader.field, reader.fields.values())),
-        parameters=reader.parameters,
+        equations=tuple(map(reader.equation, names.fields)),
+        fields=tuple(field for name in names.fields for field in reader.fields(name)),
+        parameters=names.parameters,
         t_end=reader.positive(root.required("t_end", "t_end = 1.0")),
         rtol=rtol,
         atol=reader.positive(root.child("atol", Description.atol)),
+        mask=reader.mask(grid.child("mask")) if "mask" in grid else None,
+        data=tuple(reader.data),
+        defined=names.defined,
+        defined_walls=tuple(reader.defined_walls),
+        source=root.source,
     )
+    check_walls(description, names)
+    return description
 
 
 def _refuse_misplaced_settings(root: Entry) -> None:
     """In TOML, a line below [parameters] belongs to it, so this one would be ignored."""
-    for key in ("t_end", "rtol", "atol"):
-        if "parameters" in root and key in root.child("parameters") and key not in root:
-            entry = root.child("parameters").child(key)
-            raise entry.error("this is a setting: move it to the top, above every [table]")
+    for table in ("parameters", "define"):
+        for key in _SETTINGS:
+            if table in root and key in root.child(table) and key not in root:
+                entry = root.child(table).child(key)
+                raise entry.error("this is a setting: move it to the top, above every [table]")
 
 
 class _Reader:
-    """Knows the problem's names, and which of them each kind of entry may use."""
-
-    def __init__(self, dimensions: int, parameters: Entry, fields: Entry) -> None:
-        self._dimensions = dimensions
-        self._space = dict(zip(AXIS_NAMES[:dimensions], COORDINATES, strict=False))
-        self.fields = self._named(fields, "[fields.u]", MOST_FIELDS)
-        given = self._named(parameters, "{ eps = 0.04 }", MOST_PARAMETERS)
-        if not self.fields:
-            raise fields.error("there is no field: add, for example, [fields.u]")
-        for name, entry in self.fields.items():
-            if name in given:
-                raise entry.error(f"{name!r} is a parameter too: rename one of them")
-            if name.startswith("_"):
-                raise entry.error("NetCDF reserves names that start with _: rename the field")
-
-        varying = dict.fromkeys([*self.fields, *self._space, "t"], "this must be a constant")
-        below = dict.fromkeys(given, "a parameter may use only those above it")
-        numbers: dict[str, Expr] = {}
-        self._constants = Scope(numbers, varying | below)
-        for name, entry in given.items():
-            numbers[name] = entry.expression(self._constants)
-        self.parameters = {name: float(value) for name, value in numbers.items()}
-        self._symbols = {name: parameter_symbol(i) for i, name in enumerate(given)}
+    def __init__(self, names: Names) -> None:
+        self._names, self._constants = names, names.constants
+        self.data: list[Data] = []
+        walled_entries: list[Entry] = []
+        for name, entry in names.definitions.items():
+            names.define(name, self._definition(entry, walled_entries))
+        # Walls may use any defined name, so they come last.
+        self.defined_walls = list(map(self._walls, walled_entries))
 
     def positive(self, entry: Entry) -> float:
         value = entry.number(self._constants)
@@ -113,80 +108,118 @@ class _Reader:
             )
         return axis
 
-    def field(self, entry: Entry) -> Field:
-        entry.table("[fields.u]", ("diffusion", "reaction", "initial", "boundary"))
-        if "boundary" in entry:
-            entry.required("diffusion", "diffusion = 1.0")
-        given = entry.child("diffusion", 0)
-        value = given.number(self._constants)
-        if value < 0:
-            raise given.error(f"must be 0 or more, not {value:g}: backward diffusion blows up")
-        walls = read_walls(entry, self._dimensions, self._wall_expression, needed=value > 0)
-        fields = {name: field_symbol(i) for i, name in enumerate(self.fields)}
-        return Field(
-            name=entry.path[-1],
-            # A parameter that is 0 stays a symbol if it can, so that one kernel serves all values.
-            diffusion=ZERO if walls is None else given.expression(Scope(self._symbols)),
-            reaction=self._varying(entry.child("reaction", 0), {**fields, "t": TIME}),
-            initial=self._initial(entry.required("initial", 'initial = "sin(x)"')),
-            walls=walls or (None,) * self._dimensions,
-        )
+    def mask(self, entry: Entry) -> Expr:
+        if _is_array(entry):
+            return is_true(self._data(entry))
+        mask = is_true(self._names.pointwise(entry, "a mask", fields=False, time=False))
+        self._require_family(mask, entry, None)
+        return mask
 
-    def _named(self, entry: Entry, example: str, most: int) -> dict[str, Entry]:
-        entries = entry.table(example)
-        if len(entries) > most:
-            raise entry.error(f"there may be at most {most}, not {len(entries)}")
-        for name, child in entries.items():
-            if name == "t" or name in self._space:
-                meaning = "time" if name == "t" else "a coordinate"
-                raise child.error(f"{name!r} is {meaning}: choose another name")
-            if not NAME.fullmatch(name) or len(name) > LONGEST_NAME:
-                raise child.error(
-                    f"a name is up to {LONGEST_NAME} letters, digits and _, with no digit first"
-                )
-        return entries
+    def equation(self, name: str) -> Equation:
+        names, entry = self._names, self._names.fields[name]
+        entry.table("[fields.u]", _FIELD_KEYS)
+        u = names.field_symbols[name]
+        walls, key = self._walls(entry), "rate" if "rate" in entry else "reaction"
+        if key == "rate" and ("diffusion" in entry or "reaction" in entry):
+            raise entry.error("a rate is all of ∂u/∂t, so leave out diffusion and reaction")
+        rate = names.expression(entry.child(key, 0))
+        self._require_family(rate, entry.child(key), u)
+        if "diffusion" in entry:
+            rate += self._diffusion(entry.child("diffusion"), u, walls)
+        for wall in (wall for pair in walls if isinstance(pair, tuple) for wall in pair):
+            self._require_family(wall.expression, entry.child("boundary"), u)
+        return Equation(name, u, rate, walls, names.families.get(u))
 
-    def _wall_expression(self, entry: Entry) -> Expr:
-        return self._varying(entry, {"t": TIME})
+    def fields(self, name: str) -> list[Field]:
+        entry = self._names.fields[name].required("initial", 'initial = "sin(x)"')
+        initial, u = self._initial(entry), self._names.field_symbols[name]
+        for expr in (initial, getattr(initial, "mean", None)):
+            if isinstance(expr, Expr):
+                self._require_family(expr, entry, u)
+        members = self._names.members(name)
+        return [Field(member, name, initial, i) for i, member in enumerate(members)]
 
-    def _varying(self, entry: Entry, names: Mapping[str, Expr]) -> Expr:
-        """An expression in `names`, the parameters and the coordinates."""
-        barred = {name: f"the grid has no {name} axis" for name in AXIS_NAMES}
-        barred |= dict.fromkeys(self.fields, "only a reaction may use fields")
-        expr = entry.expression(Scope({**names, **self._symbols, **self._space}, barred))
-        used = {name: symbol for name, symbol in self._symbols.items() if expr.has(symbol)}
-        constants = Hoister("c", used.values())
-        constants(expr)
-        values = {symbol: self.parameters[name] for name, symbol in used.items()}
-        parts = list(constants.parts.values())
-        for part, value in zip(parts, evaluate(parts, values), strict=True):
-            if not np.isfinite(value):
-                causes = (f"{n} = {values[s]:g}" for n, s in used.items() if part.has(s))
-                raise entry.error(f"is not a finite real number when {', '.join(causes)}")
-        return expr
+    def _definition(self, entry: Entry, walled_entries: list[Entry]) -> Value:
+        if _is_array(entry):
+            return self._data(entry)
+        if not isinstance(entry.value, Mapping):
+            return self._names.value(entry)
+        entry.table('{ value = "...", boundary = ... }', ("value", "boundary", "file"))
+        value = entry.required("value", 'value = "u^3 - laplace(u)"')
+        if "boundary" not in entry:
+            return self._names.value(value)
+        walled_entries.append(entry)
+        return walled(self._names.expression(value), len(walled_entries) - 1)
+
+    def _data(self, entry: Entry) -> Symbol:
+        source = entry.value if isinstance(entry.value, np.ndarray) else _file(entry)
+        self.data.append(Data(Symbol(f"d{len(self.data)}"), source, entry.path))
+        return self.data[-1].symbol
+
+    def _walls(self, entry: Entry) -> tuple[Walls, ...]:
+        names = self._names
+        return read_walls(entry, names.dimensions, lambda wall: names.pointwise(wall, "a wall"))
+
+    def _diffusion(self, entry: Entry, u: Symbol, walls: tuple[Walls, ...]) -> Expr:
+        names, terms = self._names, []
+        given = names.value(entry)
+        for axis in range(names.dimensions):
+            coefficient = given[axis] if isinstance(given, tuple) else given
+            self._require_family(coefficient, entry, u)
+            value = names.constant_value(coefficient)
+            if value is not None and value < 0:
+                raise entry.error(f"must be 0 or more, not {value:g}: backward diffusion blows up")
+            # A parameter that is 0 stays if it can, so that one kernel serves all its values.
+            if coefficient != ZERO and (value != 0 or walls[axis] is not None):
+                terms.append(divergence(coefficient * derivative(u, axis), axis))
+        return sympy.Add(*terms)
+
+    def _require_family(self, expr: Expr, entry: Entry, field: Symbol | None) -> None:
+        if self._names.family_of(expr) not in (None, self._names.families.get(field)):
+            raise entry.error(
+                "this has a value for each member of a family, and only one is wanted here: "
+                "write sum(...) over them"
+            )
 
     def _initial(self, entry: Entry) -> Expr | Noise | Path | np.ndarray:
-        start = {"t": number(0)}
         if isinstance(entry.value, np.ndarray):
             return entry.value
-        if isinstance(entry.value, str) and entry.value.endswith(".npy"):
-            raise entry.error(f'write a file as {{ file = "{entry.value}" }}')
+        if _is_array(entry):
+            return _file(entry)
         if not isinstance(entry.value, Mapping):
-            return self._varying(entry, start)
-        entry.table(_INITIAL, ("file", "mean", "noise", "seed"))
-        if "file" in entry:
-            file = entry.child("file")
-            if len(entry.value) > 1:
-                raise entry.error("give either a file or noise, not both")
-            if not isinstance(file.value, str):
-                raise file.must_be("the name of a .npy file")
-            return Path(file.value)
+            return self._at_the_start(entry)
+        entry.table(_INITIAL, ("file", "mean", "noise", "low", "high", "seed"))
+        seed = entry.child("seed", 0).whole(self._constants, 0, 2**63 - 1)
+        if "low" in entry or "high" in entry:
+            if "mean" in entry or "noise" in entry:
+                raise entry.error("give either mean and noise, or low and high")
+            low = entry.required("low", "low = 0").number(self._constants)
+            high = entry.required("high", "high = 1").number(self._constants)
+            if not 0 <= high - low < math.inf:
+                raise entry.child("high").must_be(f"at least low = {low:g}")
+            return Noise(low * ONE, high - low, seed, is_uniform=True)
         noise = entry.required("noise", "noise = 0.1")
-        amplitude = noise.number(self._constants)
-        if amplitude < 0:
+        if (amplitude := noise.number(self._constants)) < 0:
             raise noise.must_be("0 or more")
-        return Noise(
-            mean=self._varying(entry.child("mean", 0), start),
-            amplitude=amplitude,
-            seed=entry.child("seed", 0).whole(self._constants, 0, 2**63 - 1),
+        return Noise(self._at_the_start(entry.child("mean", 0)), amplitude, seed)
+
+    def _at_the_start(self, entry: Entry) -> Expr:
+        return self._names.pointwise(entry, "an initial state", fields=False)
+
+
+def _is_array(entry: Entry) -> bool:
+    if isinstance(entry.value, str) and entry.value.endswith(".npy"):
+        raise entry.error(f'write a file as {{ file = "{entry.value}" }}')
+    return isinstance(entry.value, np.ndarray) or "file" in entry
+
+
+def _file(entry: Entry) -> Path:
+    if len(entry.value) > 1:
+        raise entry.error(
+            "give either a file or noise, not both"
+            if "noise" in entry
+            else f"a file stands alone, as in {_FILE}"
         )
+    if not isinstance(entry.value["file"], str):
+        raise entry.child("file").must_be("the name of a .npy file")
+    return Path(entry.value["file"])

@@ -31,7 +31,10 @@ class Backend:
         y = self.to_device(y0)
         code = ArrayProgram(grid, y)
         growth = HiddenGrowth(code)
-        return ArrayEngine(code.rhs(), y, goal, RadiusBound(code), growth, fields=len(y0))
+        engine = ArrayEngine(code.rhs(), y, goal, RadiusBound(code), growth, fields=len(y0))
+        if grid.inside is not None:
+            engine.counted = len(y0) * int(grid.inside.sum())
+        return engine
 
     def fused_engine(
         self, grid: Grid, y0: np.ndarray, goal: Goal, threads: int | None, slabs: WholeGrid | None

@@ -171,11 +171,11 @@ class Run:
             raise
 
     def _explain_nan(self, error: IntegrationError) -> None:
-        fields = self.layout.description.fields
+        fields = self.layout.description.equations
         for i, field in enumerate(fields):
-            if any(needs_positive(other.reaction, field_symbol(i)) for other in fields):
+            if any(needs_positive(other.rate, field_symbol(i)) for other in fields):
                 error.add_note(
-                    f"a reaction takes a root, power or log of {field.name}, which a stage may "
+                    f"an equation takes a root, power or log of {field.name}, which a stage may "
                     f"push just below 0: try max({field.name}, 0) there, or 1e-30 for 0 in a log"
                 )
 

@@ -22,7 +22,7 @@ from .memory import check_memory
 from .team import Team
 
 _FEWEST_ROWS = 2  # on a rank
-_HALO_STAGES = 8  # between two exchanges. More would cost more in overlap than they save
+_HALO_PASSES = 8  # between two exchanges. More would cost more in overlap than they save
 
 
 @dataclass(frozen=True)
@@ -44,7 +44,8 @@ def set_up(job: Job, team: Team) -> Placement:
     with team.together():
         backend = choose_backend(options, team)
         program = lower(description)
-        halo = _HALO_STAGES * program.reach(program.dimensions - 1) if team.size > 1 else 0
+        stages = max(_HALO_PASSES // len(program.passes), 2)  # the first step takes two
+        halo = stages * program.reach(program.dimensions - 1) if team.size > 1 else 0
         slabs = split(description.shape[1], team.size, halo)
         slab = slabs[team.rank]
         fields, _, *row = description.shape
@@ -93,7 +94,7 @@ def _state(job: Job, grid: Grid) -> np.ndarray:
         job.saved.read_state(0, grid.slab.start, state[:, grid.slab.own])
         return state
     with np.errstate(over="ignore"):
-        state = initial_state(job.problem, grid).astype(dtype, copy=False)
+        state = initial_state(grid).astype(dtype, copy=False)
     if not np.isfinite(state).all():
         raise InputError(f"{job.name}: the initial state is not finite in {dtype}")
     return state

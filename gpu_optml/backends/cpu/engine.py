@@ -183,7 +183,7 @@ class CpuEngine(FusedEngine):
 
     def _compile(self, method: Method) -> CompiledJob:
         program, scheme = self.grid.program, method.scheme
-        wanted = tiling.LEVELS[program.dimensions] // len(program.passes)
+        wanted = tiling.levels(self.grid, self.dtype) // len(program.passes)
         sweeps = sweep_table(scheme, self.stages_per_sweep(wanted))
         lasting = lasting_arrays(scheme, self.compensated)
         return CompiledJob(self.grid, self.dtype, self.goal, scheme, sweeps, lasting, self.threads)

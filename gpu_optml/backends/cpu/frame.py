@@ -17,6 +17,8 @@ from .vectors import Lanes, Vector
 
 _GEOMETRY, _LEVEL, _AXIS = map(record_of, (Geometry, Level, Axis))
 _BYTE = ir.IntType(8)
+#: Among the fields: a number, or an LLVM value inside a loop over a family.
+Place = Any
 
 
 class Frame:
@@ -33,6 +35,7 @@ class Frame:
         self._start.position_before(self._start.branch(body))
         self.nest, self.program = nest, nest.program
         self.lanes, self.early = Lanes(self.builder, dtype), Lanes(self._start, dtype)
+        self.fields = nest.program.width(nest.program.fields)
         self.roles = AXIS_ROLES[nest.program.dimensions]
 
     def level(self, name: str, kind: Any = I64) -> Any:
@@ -61,18 +64,27 @@ class Frame:
         total = reduce(b.add, (I64(o) if isinstance(o, int) else o for o in offsets))
         return b.gep(address, [total], source_etype=_BYTE)
 
+    def in_vectors(self, address: Any, index: Place, stride: int = 1) -> Any:
+        """An address, `index` times `stride` vectors further on."""
+        count = I64(index) if isinstance(index, int) else index
+        return self.moved(address, self.builder.mul(count, I64(stride * VECTOR_BYTES)))
+
     @contextmanager
-    def loop(self, role: str, stride: int) -> Iterator[Any]:
-        """Over the level's cells along m or x, of which there is at least one."""
+    def counting(self, start: Any, stop: Any, stride: int) -> Iterator[Any]:
+        """A loop that runs at least once."""
         b, counter = self.builder, self.variable(I64)
-        b.store(self.level(f"{role}_from"), counter)
+        b.store(start, counter)
         head, end = b.append_basic_block(), b.append_basic_block()
         b.branch(head)
         b.position_at_end(head)
         yield (index := b.load(counter))
         b.store(following := b.add(index, I64(stride)), counter)
-        b.cbranch(b.icmp_signed("<", following, self.level(f"{role}_to")), head, end)
+        b.cbranch(b.icmp_signed("<", following, stop), head, end)
         b.position_at_end(end)
+
+    def loop(self, role: str, stride: int) -> Any:
+        """Over the level's cells along m or x."""
+        return self.counting(self.level(f"{role}_from"), self.level(f"{role}_to"), stride)
 
     def constants(self) -> dict[Symbol, Vector]:
         address = self.geometry("constants", POINTER)
@@ -93,7 +105,7 @@ class Frame:
     def column(self, index: int, x: Any) -> Any:
         """The address of one of the nest's columns."""
         b = self.builder
-        width = b.udiv(self.geometry("row_bytes"), I64(len(self.program.fields)))
+        width = b.udiv(self.geometry("row_bytes"), I64(self.fields))
         return self.moved(self.level("columns", POINTER), b.mul(width, I64(index)), x)
 
     def vectors(self) -> Any:

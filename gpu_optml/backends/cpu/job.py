@@ -9,6 +9,7 @@ from ...core.error_test import PEAKS
 from ...core.scheme import Operand, Scheme
 from ...core.system import Goal
 from ...discrete.grid import Grid
+from ...equations.operators import member_sum
 from ...equations.printer import Printer
 from ..subset.records import Packing
 from ..sweeps import Sweep, SweepTable
@@ -174,10 +175,11 @@ def _identity(grid: Grid) -> object:
         expressions += [*each.results.values(), *each.ghosts.values()]
     return (
         (program.dimensions, len(program.fields), len(program.constants)),
+        sorted(map(str, program.families.items())),
         [table.axes for table in program.tables.values()],
         [
             (list(each.results), [(n.symbol, n.ghost is None) for n in each.neighbours])
             for each in program.passes
         ],
-        list(map(Printer(), expressions)),
+        [Printer()(e.args[0] if e.func is member_sum else e) for e in expressions],
     )

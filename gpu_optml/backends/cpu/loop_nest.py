@@ -1,11 +1,13 @@
 """Places each part of a program in the outermost of the CPU's loops that can hold it."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 from sympy import Expr, Function, Pow, Symbol
 
 from ...discrete.program import Pass, Program
 from ...equations.hoist import Hoister
+from ...equations.operators import member_sum
 
 
 @dataclass(frozen=True)
@@ -18,10 +20,26 @@ class LoopNest:
     #: The program's, in terms of those.
     passes: tuple[Pass, ...]
 
+    @cached_property
+    def homes(self) -> list[dict[Symbol, tuple[int, int]]]:
+        """For each pass but the last: the ring that each result fills, and its place there.
+
+        A ring holds as many arrays as the state has fields, and a family is never split.
+        """
+        program, homes = self.program, []
+        for each in self.passes[:-1]:
+            ring, place, found = 0, 0, {}
+            for result in each.results:
+                if place + program.width([result]) > program.width(program.fields):
+                    ring, place = ring + 1, 0
+                found[result], place = (ring, place), place + program.width([result])
+            homes.append(found)
+        return homes
+
     @property
     def groups(self) -> tuple[int, ...]:
-        """A ring holds as many arrays as there are fields. Each pass but the last fills these."""
-        return tuple(-(-len(each.results) // len(self.program.fields)) for each in self.passes[:-1])
+        """The rings that each pass but the last fills."""
+        return tuple(1 + max(ring for ring, _ in found.values()) for found in self.homes)
 
 
 def nest_loops(program: Program) -> LoopNest:
@@ -40,4 +58,4 @@ def nest_loops(program: Program) -> LoopNest:
 
 
 def _costly(part: Expr) -> bool:
-    return part.has(Function, Pow)
+    return part.has(Function, Pow) and not part.has(member_sum)

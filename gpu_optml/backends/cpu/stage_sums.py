@@ -11,7 +11,7 @@ from ...core import scheme
 from ...core.error_test import CHANGE, ERROR, PEAKS, SIZE, SPEED, SQUARES
 from ...core.scheme import CARRY, HISTORY, OLDER_HISTORY, SLOPE, STATE
 from ..subset.to_llvm import I64, POINTER
-from .frame import Frame
+from .frame import Frame, Place
 from .pipeline import Form
 from .records import VECTOR_BYTES
 from .vector_math import evaluate, maximum
@@ -26,18 +26,21 @@ class StageSums:
         self._frame, self._form, self._lanes = frame, form, frame.lanes
         weights = frame.level("weights", POINTER)
         self._weights = [frame.splat(weights, i) for i in range(scheme.TERMS + form.terms)]
-        count = 1 + PEAKS * len(frame.program.fields) if form.renews else 0
-        self._measures = [frame.variable(frame.lanes.type) for _ in range(count)]
-        for measure in self._measures:
-            frame.early(0.0).store(measure)
+        #: A plane's measures so far, by their place among the thread's.
+        self._measures: dict[int, Any] = {}
 
     def add(
-        self, values: dict[Symbol, Vector], address: Callable[[int, int], Any], first: int, x: Any
+        self,
+        rates: list[tuple[Place, Expr]],
+        values: dict[Symbol, Vector],
+        address: Callable[[int, Place], Any],
+        first: int,
+        x: Any,
     ) -> None:
         """For a vector of cells. `address` takes an operand and a field; terms come `first`."""
         form, load, w = self._form, self._lanes.load, self._weights
         following, stores = first + form.terms, []
-        for field, parts in enumerate(self._slope_parts(values)):
+        for (field, _), parts in zip(rates, self._slope_parts(rates, values), strict=True):
             given = load(address(1, field))
             total = w[scheme.INPUT] * given
             for i in range(form.terms):
@@ -65,19 +68,31 @@ class StageSums:
             result.store(place)
 
     def hand_in(self) -> None:
-        """Add this plane's measures to the thread's, which are float64."""
-        frame, lanes, b = self._frame, self._lanes, self._frame.builder
-        doubles = Lanes(b, np.dtype(float))
-        for i, measure in enumerate(self._measures):
-            place = frame.moved(frame.level("measures", POINTER), i * VECTOR_BYTES)
-            total, mine = doubles.load(place), lanes.load(measure).value
-            for start in range(0, lanes.count, doubles.count):
-                raw = lanes.shuffle(mine, mine, range(start, start + doubles.count))
-                part = Vector(doubles, raw if lanes.bits == 64 else b.fpext(raw, doubles.type))
-                total = total + part if i == SQUARES else maximum(doubles, part, total)
-            total.store(place)
+        frame = self._frame
+        for i, measure in self._measures.items():
+            place = frame.in_vectors(frame.level("measures", POINTER), i)
+            self._combine(place, self._lanes.load(measure), is_sum=i == SQUARES)
 
-    def _slope_parts(self, values: dict[Symbol, Vector]) -> list[list[tuple[Vector, Vector]]]:
+    def _combine(self, place: Any, vector: Vector, is_sum: bool) -> None:
+        """Into one of the thread's measures, which are float64."""
+        lanes, b = self._lanes, self._frame.builder
+        doubles = Lanes(b, np.dtype(float))
+        total = doubles.load(place)
+        for start in range(0, lanes.count, doubles.count):
+            raw = lanes.shuffle(vector.value, vector.value, range(start, start + doubles.count))
+            part = Vector(doubles, raw if lanes.bits == 64 else b.fpext(raw, doubles.type))
+            total = total + part if is_sum else maximum(doubles, part, total)
+        total.store(place)
+
+    def _running(self, measure: int) -> Any:
+        if measure not in self._measures:
+            self._measures[measure] = self._frame.variable(self._lanes.type)
+            self._frame.early(0.0).store(self._measures[measure])
+        return self._measures[measure]
+
+    def _slope_parts(
+        self, rates: list[tuple[Place, Expr]], values: dict[Symbol, Vector]
+    ) -> list[list[tuple[Vector, Vector]]]:
         """Each field's slope as a sum of products of a constant and a vector.
 
         Unless the slope itself is needed, the constants can merge with the stage's weight.
@@ -87,15 +102,17 @@ class StageSums:
             if self._form.keeps_slope or self._form.renews:
                 return [(S.One, rate)]
             varying = rate.free_symbols - self._frame.program.constants.keys()
+            if not varying:
+                return [(rate, S.One)]
             return [term.as_independent(*varying, as_Add=False) for term in Add.make_args(rate)]
 
-        sums = list(map(products, self._frame.nest.passes[-1].results.values()))
+        sums = [products(rate) for _, rate in rates]
         factors = [factor for parts in sums for part in parts for factor in part]
         flat = iter(evaluate(self._lanes, factors, values))
         return [[(next(flat), next(flat)) for _ in parts] for parts in sums]
 
     def _measure(
-        self, field: int, x: Any, y: Vector, y_new: Vector, parts: dict[int, Vector]
+        self, field: Place, x: Any, y: Vector, y_new: Vector, parts: dict[int, Vector]
     ) -> None:
         frame, lanes, b = self._frame, self._lanes, self._frame.builder
         numbers, own = frame.geometry("constants", POINTER), len(frame.program.constants)
@@ -106,8 +123,12 @@ class StageSums:
         # 0 * size turns an infinite result, which would pass any test, into NaN.
         parts = parts | {ERROR: parts[ERROR] + 0.0 * size, SIZE: size}
         scaled = {peak: lanes.choose(inside, abs(part) * unit, 0.0) for peak, part in parts.items()}
-        squares = self._measures[SQUARES]
+        squares = self._running(SQUARES)
         (lanes.load(squares) + scaled[ERROR] * scaled[ERROR]).store(squares)
         for peak, value in scaled.items():
-            measure = self._measures[field * PEAKS + peak]
-            maximum(lanes, value, lanes.load(measure)).store(measure)
+            if isinstance(field, int):
+                measure = self._running(field * PEAKS + peak)
+                maximum(lanes, value, lanes.load(measure)).store(measure)
+            else:  # a family has too many for the registers
+                first = frame.in_vectors(frame.level("measures", POINTER), field, PEAKS)
+                self._combine(frame.in_vectors(first, peak), value, is_sum=False)

@@ -9,14 +9,22 @@ from ...discrete.grid import Grid
 from .records import AXIS_ROLES, VECTOR_BYTES
 
 #: Passes in a sweep, by dimensions. More spare the memory, but each widens a tile's margin.
-LEVELS = {1: 16, 2: 16, 3: 6}
+_LEVELS = {1: 16, 2: 16, 3: 6}
 # What a tile keeps in flight, by dimensions.
 _TILE_BYTES = {1: 96 << 10, 2: 220 << 10, 3: 640 << 10}
 _WIDEST_3D_BYTES = 1280
 _LEAST_WIDTH = 8  # of a tile, in margins: a narrower one would do little but overlap
+_SLOTS_PER_LEVEL = 6
 _CELLS_PER_THREAD = 4000  # with fewer, meeting takes longer than the work saved
 _SHARES_PER_THREAD = 4
 _CACHE_BYTES = 24 << 20  # of a last-level cache, that a run can hope to keep
+
+
+def levels(grid: Grid, dtype: np.dtype) -> int:
+    """Fewer if there are many fields: a tile's rings and its least width both grow with them."""
+    dimensions, cell_bytes = grid.program.dimensions, grid.shape[0] * dtype.itemsize
+    fitting = math.sqrt(_TILE_BYTES[2] / (_SLOTS_PER_LEVEL * _LEAST_WIDTH * cell_bytes))
+    return min(_LEVELS[dimensions], int(fitting))
 
 
 def useful_threads(grid: Grid, allowed: int) -> int:

@@ -11,7 +11,7 @@ from sympy import Expr, Symbol
 from ...equations.printer import Printer
 from .vectors import Lanes, Vector
 
-_FROM_THE_LIBRARY = "sin cos tan asin acos atan atan2 sinh asinh acosh atanh log pow"
+_FROM_THE_LIBRARY = "sin cos tan asin acos atan atan2 sinh asinh acosh atanh log pow erf erfc"
 # The first part of ln 2 is so short that its whole multiples are exact.
 _LN2_HIGH, _LN2_LOW = 0.693359375, -2.1219444005469058e-4
 

@@ -46,9 +46,13 @@ class CostModel:
         )
         counts = holdings.scheme.counts
         self.stages = min(max(_USUAL_STAGES, counts[0]), counts[-1])
-        results = [expr for each in grid.program.passes for expr in each.results.values()]
+        blocks = [block for each in grid.program.passes for block in grid.program.blocks(each)]
         sums = grid.shape[0] * (len(holdings.held) + 3)
-        self._operations = sum(map(_operations, results)) + sums
+        self._operations = sums + sum(
+            _operations(expr) * (family.count if family else 1)
+            for family, results in blocks
+            for expr in results.values()
+        )
 
     def layouts(self, deepest: int = DEEPEST) -> list[Layout]:
         """All that fit, the cheapest first."""
@@ -71,7 +75,7 @@ class CostModel:
         read, written = self._holdings.traffic(layout.depth, stages, self._lasting)
         values = fields * (read * computed + written * own)
         # Between launches, each further pass reads the stage's input and all earlier results.
-        values += (kernels - 1) * stages * own * 2 * (fields + len(intermediates(grid.program)))
+        values += (kernels - 1) * stages * own * 2 * (fields + intermediates(grid.program))
         in_use = own * fields * self._itemsize * (read + written) / sweeps
         rate = _CACHE_BYTES_PER_SECOND if in_use < _CACHE_BYTES else _MEMORY_BYTES_PER_SECOND
         moving = values * self._itemsize / rate

@@ -13,7 +13,7 @@ from ...core.arrays import Array
 from ...core.plan import Log, Plan
 from ...core.rules import LOG_COLUMNS, MAX_ATTEMPTS, SAMPLE_COLUMNS, ModelLink
 from ...core.scheme import TIME
-from ...core.system import Goal, Method, Radius
+from ...core.system import Goal, Growth, Method, Radius
 from ...discrete.grid import Grid
 from ..fused import FusedEngine, WholeGrid
 from ..subset.records import Packing
@@ -139,7 +139,7 @@ class CudaEngine(FusedEngine):
     def spectral_radius(self, afresh: bool = True) -> Radius:
         return self._sense(super().spectral_radius, afresh)
 
-    def hidden_growth(self) -> float:
+    def hidden_growth(self) -> Growth:
         return self._sense(super().hidden_growth)
 
     def components(self, count: int) -> Array:

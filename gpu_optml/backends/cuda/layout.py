@@ -103,9 +103,9 @@ def shared_arrays(each: Pass) -> list[Symbol]:
     return list(dict.fromkeys(n.array for n in each.neighbours))
 
 
-def intermediates(program: Program) -> list[Symbol]:
-    """The results of all passes but the last."""
-    return [symbol for each in program.passes[:-1] for symbol in each.results]
+def intermediates(program: Program) -> int:
+    """The values at a cell that all passes but the last give."""
+    return program.width(symbol for each in program.passes[:-1] for symbol in each.results)
 
 
 def tilings(program: Program, holdings: Holdings, itemsize: int, deepest: int) -> Iterator[Tiled]:
@@ -114,8 +114,8 @@ def tilings(program: Program, holdings: Holdings, itemsize: int, deepest: int) -
     if DEEPEST * (held + _OTHER_WEIGHTS + len(program.clocks)) * itemsize > _ORDER_BYTES:
         return
     # Each field also has its state, the slope there, and the stage's own slope.
-    values = len(program.fields) * (held + 3) + len(intermediates(program))
-    planes = max(1, *(len(shared_arrays(each)) for each in program.passes))
+    values = program.width(program.fields) * (held + 3) + intermediates(program)
+    planes = max(1, *(program.width(shared_arrays(each)) for each in program.passes))
     depths = sorted({min(depth, deepest, holdings.scheme.counts[-1]) for depth in _DEPTHS})
     for threads in _BLOCKS[program.dimensions]:
         longest = min(

@@ -9,7 +9,7 @@ from sympy import Symbol
 
 from ...core import error_test, scheme
 from ...discrete.grid import Grid
-from ...discrete.program import Neighbour, Pass, Program, Table
+from ...discrete.program import Block, Neighbour, Pass, Program, Table
 from ...equations.printer import Printer
 from ..subset.to_cuda import cuda_declarations, double_literal
 from ..subset.translate import Unit
@@ -29,13 +29,20 @@ RULE_OPTIONS = (*SWEEP_OPTIONS, "--fmad=false")
 RULE_THREADS = 256
 
 
-class _PassText(NamedTuple):
-    """Arrays go by number: the fields, and then every pass's results."""
+class _BlockText(NamedTuple):
+    """Arrays go by number: the fields, and then every pass's results. `member` counts from 0."""
 
-    shared: list[int]
-    neighbours: list[tuple[int, int, int]]  # array, axis, end
-    ghosts: list[tuple[int, Neighbour, str]]  # by place among the neighbours
+    members: int  # 0 outside a family
+    totals: list[str]  # that it adds to
+    neighbours: list[tuple[str, str, int, int]]  # name, array, axis, end
+    ghosts: list[tuple[str, Neighbour, str]]
     lines: list[str]
+
+
+class _PassText(NamedTuple):
+    shared: list[int]
+    results: int
+    blocks: list[_BlockText]
 
 
 def sweep_source(
@@ -49,7 +56,7 @@ def sweep_source(
         number=double_literal, names={c: f"exact[{i}]" for i, c in enumerate(program.constants)}
     )
     cells = max(math.prod(grid.shape[1:]), math.prod(grid.description.shape[1:]))
-    values = cells * max(len(program.fields), len(intermediates(program)))
+    values = cells * max(grid.shape[0], intermediates(program))
     return render(
         f"cuda_{layout.name}.cu",
         declarations=cuda_declarations(unit, exports),  # type: ignore[arg-type]
@@ -58,8 +65,9 @@ def sweep_source(
         compensated=compensated,
         layout=layout,
         program=program,
+        fields=grid.shape[0],
         holdings=holdings,
-        intermediates=len(intermediates(program)),
+        intermediates=intermediates(program),
         passes=[_pass_text(program, each) for each in program.passes],
         walled_axes=sorted({n.axis for n in program.neighbours if n.ghost is not None}),
         clocks=list(map(exact, program.clocks.values())),
@@ -85,9 +93,12 @@ def rule_source(status: Record) -> str:
 
 
 def _pass_text(program: Program, each: Pass) -> _PassText:
-    arrays = [*program.fields, *(symbol for other in program.passes for symbol in other.results)]
+    results = (symbol for other in program.passes for symbol in other.results)
+    places = program.places([*program.fields, *results])
+    numbers = {a: f"{i} + member" if a in program.families else str(i) for a, i in places.items()}
     names: dict[Symbol, str] = {
-        **{symbol: f"value[{i}]" for i, symbol in enumerate(arrays)},
+        **{symbol: f"value[{number}]" for symbol, number in numbers.items()},
+        **{family.index: "real(member + 1)" for family in program.families.values()},
         **{n.symbol: f"next{i}" for i, n in enumerate(each.neighbours)},
         **{symbol: f"g.constant{i}" for i, symbol in enumerate(program.constants)},
         **{symbol: f"clocks[{i}]" for i, symbol in enumerate(program.clocks)},
@@ -95,16 +106,27 @@ def _pass_text(program: Program, each: Pass) -> _PassText:
     for i, (symbol, table) in enumerate(program.tables.items()):
         names[symbol] = f"g.table{i}[{_table_index(table)}]"
     printer = Printer(number=lambda value: f"real({double_literal(value)})", names=names)
-    targets = [names[symbol] for symbol in each.results]
-    assignments = printer.assignments(targets, list(each.results.values()), stem="common")
+
+    def block_text(block: Block) -> _BlockText:
+        own = [n for n in each.neighbours if program.families.get(n.array) == block.family]
+        totals = [names[r] for r in block.results if block.family and r not in program.families]
+        targets = [names[symbol] for symbol in block.results]
+        stem = "each" if block.family else "common"
+        assignments = printer.assignments(targets, list(block.results.values()), stem)
+        return _BlockText(
+            block.family.count if block.family else 0,
+            totals,
+            [(names[n.symbol], numbers[n.array], n.axis, n.end) for n in own],
+            [(names[n.symbol], n, printer(n.ghost)) for n in own if n.ghost is not None],
+            [
+                f"{'const real ' * (name not in targets)}{name} {'+' * (name in totals)}= {code};"
+                for name, code in assignments
+            ],
+        )
+
+    shared = [places[a] + i for a in shared_arrays(each) for i in range(program.width([a]))]
     return _PassText(
-        list(map(arrays.index, shared_arrays(each))),
-        [(arrays.index(n.array), n.axis, n.end) for n in each.neighbours],
-        [(each.neighbours.index(n), n, printer(ghost)) for n, ghost in each.ghosts.items()],
-        [
-            f"{'' if name in targets else 'const real '}{name} = {code};"
-            for name, code in assignments
-        ],
+        shared, program.width(each.results), list(map(block_text, program.blocks(each)))
     )
 
 

@@ -42,7 +42,7 @@ class Sweeper:
         self._shape = (blocks,), (layout.block,)
         self._places, self._held = holdings.places(layout.depth), holdings.held
         self._bank = cupy.empty((int(self._places.max()) + 1, *grid.shape), dtype)
-        between_passes = len(intermediates(program)) if isinstance(layout, Staged) else 0
+        between_passes = intermediates(program) if isinstance(layout, Staged) else 0
         self.weights = cupy.zeros(self.scheme.counts[-1] * self.scheme.width)
         self._measures = cupy.zeros(1 + PEAKS * fields)
         partials = cupy.empty(fields * (1 + PEAKS) * blocks)

@@ -12,7 +12,7 @@ from ...core.engine import spread_indices
 from ...core.error_test import SQUARES
 from ...core.errors import IntegrationError
 from ...core.plan import Plan
-from ...core.system import Method, Radius
+from ...core.system import Growth, Method, Radius
 from ..fused import FusedEngine
 from ..host_loop import HostLoopEngine
 from .slabs import Slabs
@@ -28,7 +28,7 @@ class SlabEngine(HostLoopEngine):
         self._local, self._slabs = local, slabs
         self.cursor, self.plan_length = local.cursor, local.plan_length
         self.device_name, self.torch_device = local.device_name, local.torch_device
-        self.setup_seconds = local.setup_seconds
+        self.setup_seconds, self.counted = local.setup_seconds, local.counted
 
     @property
     def state(self) -> Array:
@@ -75,7 +75,7 @@ class SlabEngine(HostLoopEngine):
         with self._counting_setup():
             return self._slabs.comm.bcast(self._local.estimated_radius())
 
-    def hidden_growth(self) -> float:
+    def hidden_growth(self) -> Growth:
         with self._counting_setup():
             return self._slabs.comm.bcast(self._local.hidden_growth())
 
