@@ -6,12 +6,14 @@ excite noise, which holds back whichever method comes next.
 
 import math
 from dataclasses import asdict, dataclass, replace
+from functools import cache
 from typing import Any
 
 from ..core.arrays import Array
 from ..core.cursor import Cursor
 from ..core.error_test import SEEDS
 from ..core.plan import Log, Plan, Sensors
+from ..core.rules import Feedback
 from ..methods import METHODS
 from ..methods.chebyshev import RKC3
 from ..methods.tables import PAIRS
@@ -36,6 +38,13 @@ _AT_THE_LIMIT = 0.9
 _LARGE_SYSTEM = 50  # values. Long steps would excite its fine modes before they showed
 _STEADY = 1.3  # stability keeps the mean steps of two plans within this factor
 _EAGER = 1.1  # a rule that proposes this much more than it gets is held by the limit
+
+
+@cache
+def _rules(name: str) -> tuple[Feedback, Feedback]:
+    """For a pair's first attempts, and for the others."""
+    pair = PAIRS[name]
+    return opening_rule(pair), replace(pi_rule(pair), safety=_SAFETY, foresight=pair.error_order)
 
 
 @dataclass
@@ -96,7 +105,12 @@ class Auto:
         self._choice, self._stint = MethodChoice(**state["choice"]), _Stint(**state["stint"])
         self._chebyshev.load_state_dict(state["chebyshev"])
 
-    def _spectrum(self, sensors: Sensors) -> Spectrum:
+    def refresh(self, cursor: Cursor, sensors: Sensors) -> None:
+        """The run has gone on without it."""
+        self._watch.read(cursor, sensors, afresh=False)
+        self._choice, self._stint = MethodChoice(), _Stint(began=cursor.evaluations)
+
+    def spectrum(self, sensors: Sensors) -> Spectrum:
         return Spectrum(self._watch.radius, self._watch.cosine, sensors.t_end - sensors.t_start)
 
     def _ceiling(self, cursor: Cursor, sensors: Sensors) -> float:
@@ -108,19 +122,22 @@ class Auto:
     def _pair_plan(self, cursor: Cursor, sensors: Sensors) -> Plan:
         pair, watch, stint = PAIRS[self._choice.name], self._watch, self._stint
         done = cursor.accepted + cursor.rejected
-        rule = replace(pi_rule(pair), safety=_SAFETY, foresight=pair.error_order)
+        opening, rule = _rules(pair.name)
         attempts = min(max(_SHORT_PLAN, done // 8), 4 * sensors.plan_length)
-        stable = self._spectrum(sensors).stable_step(pair.name)
+        stable = self.spectrum(sensors).stable_step(pair.name)
         longest = _LONGEST_STEP * stable
         if not done:
             cursor.proposal = cursor.proposal or sensors.first_step(pair.error_order)
-            rule, attempts = opening_rule(pair), OPENING_ATTEMPTS
+            rule, attempts = opening, OPENING_ATTEMPTS
         elif stint.damping:
             attempts, longest = _DAMPING_PLAN, _DAMPING_STEP * stable
         elif stint.attempts < _TRIAL and watch.radius:
             attempts = _TRIAL
+        watch.renew_growth(cursor, sensors)
         longest = min(longest, watch.longest_step(pair, sensors.rtol))
-        return Plan(pair, rule, attempts, radius=watch.radius, longest=longest, test=SEEDS)
+        return Plan(
+            pair, rule, attempts, None, watch.radius, longest, test=SEEDS, until=watch.until
+        )
 
     def _review_chebyshev(self, cursor: Cursor, sensors: Sensors) -> None:
         self._watch.keep_up(cursor, sensors)
@@ -134,7 +151,7 @@ class Auto:
         if sensors.radius_is_bound or self._is_worth_probing(cursor, sensors):
             self._watch.read(cursor, sensors, afresh=not stint.is_capped)
         if self._watch.radius and stint.attempts:
-            stable = self._spectrum(sensors).stable_step(name)
+            stable = self.spectrum(sensors).stable_step(name)
             step = max(cursor.proposal, stint.mean_step)
             held_back = _AT_THE_LIMIT * stable < min(step, self._ceiling(cursor, sensors))
             self._choose(step, held_back, cursor, sensors)
@@ -146,7 +163,7 @@ class Auto:
             return False
         if done <= OPENING_ATTEMPTS and cursor.stiff_pulse < math.inf:
             return True  # at rest, the pair could pass both its limit and a brief pulse
-        step = min(cursor.proposal, self._spectrum(sensors).stable_step(self._choice.name))
+        step = min(cursor.proposal, self.spectrum(sensors).stable_step(self._choice.name))
         if sensors.t_end - cursor.t < _WORTH_PROBING * step or step > self._ceiling(
             cursor, sensors
         ):
@@ -160,7 +177,7 @@ class Auto:
 
     def _choose(self, step: float, held_back: bool, cursor: Cursor, sensors: Sensors) -> None:
         """Given the `step` that accuracy allows the present method."""
-        choice, stint, spectrum = self._choice, self._stint, self._spectrum(sensors)
+        choice, stint, spectrum = self._choice, self._stint, self.spectrum(sensors)
         stable = spectrum.stable_step(choice.name)
         step = min(step, self._ceiling(cursor, sensors), stable)
         if sensors.t_end - cursor.t < _WORTH_CHANGING * step:
@@ -175,7 +192,7 @@ class Auto:
             self._change(best, pace, cursor, sensors)
 
     def _change(self, name: str, pace: float, cursor: Cursor, sensors: Sensors) -> None:
-        now, spectrum = cursor.evaluations, self._spectrum(sensors)
+        now, spectrum = cursor.evaluations, self.spectrum(sensors)
         self._choice.change(name, pace, spectrum, now, now - self._stint.began)
         self._stint = _Stint(began=now)
         if name == RKC3.name:

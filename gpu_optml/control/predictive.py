@@ -46,6 +46,8 @@ class Predictive:
     def react(self, c: Cursor, error: float, link: ModelLink) -> None:
         if error <= 1.0 and cut_short(c) and c.h < 0.5 * c.proposal:
             return
+        if error <= 1.0:
+            c.previous_error = max(error, SMALLEST_ERROR)
         log_error = math.log(max(error, SMALLEST_ERROR))
         log_constant = log_error - self.order * math.log(c.h)
         change = log_constant - self.log_constant if self.has_constant else 0.0

@@ -19,6 +19,7 @@ _CEILING_MARGIN = 1.15  # with this much room to grow
 _BLOW_UP = 10.0  # an error that only an instability explains
 _WORTH_ESTIMATING = 200.0  # the bound times the time to go
 _ESTIMATE_WAIT = 3000  # evaluations
+_GROWTH_READINGS = 128  # in a run, where growth may set in unseen
 _SHORTEST_PLAN = 4  # attempts
 _PAIR_COST = 6  # the evaluations in each attempt of `Sensors.plan_length`
 
@@ -27,7 +28,8 @@ _PAIR_COST = 6  # the evaluations in each attempt of `Sensors.plan_length`
 class RadiusWatch:
     radius: float = 0.0  # 0 if there is none to be had
     cosine: float = 1.0  # see Radius
-    growth: float = 0.0  # see Sensors.hidden_growth
+    growth: float = 0.0  # see Growth
+    until: float = math.inf  # the time up to which that holds
     rise: float = 0.0  # relative, since the reading before
     read_at: int = 0  # in attempts
     interval: float = 0.0
@@ -44,7 +46,20 @@ class RadiusWatch:
             self.ceiling, self.cosine = math.inf, radius.cosine
         value = min(self.ceiling, radius.value)
         self.radius = value if 0 < value < math.inf else 0.0
-        self.growth, self.read_at = sensors.hidden_growth(), cursor.accepted + cursor.rejected
+        self.read_at = cursor.accepted + cursor.rejected
+        self._read_growth(cursor, sensors)
+
+    def renew_growth(self, cursor: Cursor, sensors: Sensors) -> None:
+        """Before each plan that heeds `longest_step`; it must end at `until`."""
+        if self.until < math.inf and (cursor.t >= self.until or cursor.t <= cursor.earliest):
+            self._read_growth(cursor, sensors)
+
+    def _read_growth(self, cursor: Cursor, sensors: Sensors) -> None:
+        self.growth, may_set_in = sensors.hidden_growth()
+        wait = (sensors.t_end - sensors.t_start) / _GROWTH_READINGS
+        # Half a wait more keeps the last plan from being a sliver.
+        is_last = cursor.t + 1.5 * wait > sensors.t_end
+        self.until = math.inf if not may_set_in else sensors.t_end if is_last else cursor.t + wait
 
     def _check_bound(self, bound: float, cursor: Cursor, sensors: Sensors) -> None:
         """Estimate the radius ever more seldom, and whenever it seems to have grown."""
@@ -102,7 +117,8 @@ class RadiusWatch:
         if not method.stabilised:
             return Plan(method, rule, attempts, advice)
         self.keep_up(cursor, sensors)
+        self.renew_growth(cursor, sensors)
         affordable = 4 * _PAIR_COST * sensors.plan_length // max(cursor.stages, _PAIR_COST)
         attempts = min(attempts, max(min(math.ceil(self.interval), affordable), _SHORTEST_PLAN))
-        longest = self.longest_step(method, sensors.rtol)
-        return Plan(method, rule, attempts, advice, self.expected(sensors), longest, patience=1)
+        radius, longest = self.expected(sensors), self.longest_step(method, sensors.rtol)
+        return Plan(method, rule, attempts, advice, radius, longest, patience=1, until=self.until)

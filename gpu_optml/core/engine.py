@@ -15,7 +15,7 @@ from .error_test import STRICT, ErrorTest
 from .plan import Log, Plan
 from .precision import is_single
 from .rules import MAX_ATTEMPTS, ModelLink, Stepping
-from .system import Goal, Method, Radius
+from .system import Goal, Growth, Method, Radius
 
 
 class Engine(ABC):
@@ -35,6 +35,8 @@ class Engine(ABC):
         self.compensated = is_single(epsilon)
         self.cursor = Cursor(t=goal.t_start, max_step=goal.max_step, latest=goal.t_end)
         self.cursor.pulse, self.cursor.stiff_pulse = goal.pulse, goal.stiff_pulse
+        #: The values that count in a mean.
+        self.counted = size
         self.method: Method | None = None
         #: Time spent on first-use work, such as compiling, even in mid-run.
         self.setup_seconds = 0.0
@@ -87,8 +89,8 @@ class Engine(ABC):
     @abstractmethod
     def estimated_radius(self) -> Radius: ...
 
-    def hidden_growth(self) -> float:
-        return 0.0
+    def hidden_growth(self) -> Growth:
+        return Growth()
 
     def close(self) -> None:  # noqa: B027 (most engines hold nothing)
         """Release threads and other resources. The state stays readable."""
@@ -128,7 +130,7 @@ class Engine(ABC):
             plan.rule,
             method.stage_rules,
             ErrorTest.make(
-                kind, method.error_order, self.size, self.fields, self.rtol, self.epsilon
+                kind, method.error_order, self.counted, self.fields, self.rtol, self.epsilon
             ),
             link,
             log,

@@ -30,8 +30,15 @@ _ROUNDINGS, _SINGLE_ROUNDINGS = 1000, 10
 # No step across a jump in f has an error that is small beside its change, and a state may slide
 # along such a jump for good. So the rule for small motion lapses at steps of this share of t.
 _JUMP_WIDTH = 1e-5
-# A pair underrates the error of a step across a jump, which shows as a sudden rise in the error.
+# A pair underrates the error of a step across a jump, and so does rkc3 in single precision.
+# The jump shows as a sudden rise in the error.
 _JUMP_UNDERRATING, _USUAL_RISE = 50.0, 30.0
+# Without forcing, only the state can set off a jump. That is rarer, so it takes a higher rise;
+# and after this many rejections the state may be sliding along one, which would never end.
+_UNFORCED_RISE, _SLIDING = 1000.0, 256
+# A pair's estimate goes blind on a seed that grows manyfold in one step. So where the motion is
+# below this many tolerances, the share falls fast once the last slope is twice the mean one.
+_SEED_MOTION = 30.0
 _PHASE_WEIGHT = 4.0  # coupled fields may oscillate, and then a patch's errors add up in its phase
 
 
@@ -43,15 +50,16 @@ class ErrorTest:
     fields: int
     share: float  # of the largest change in a field, that its largest error may be
     round_off: float  # relative to the state
+    heeds_jumps: bool
 
     @classmethod
     def make(
         cls, kind: int, order: int, size: int, fields: int, rtol: float, epsilon: float
     ) -> "ErrorTest":
         roundings = _SINGLE_ROUNDINGS if is_single(epsilon) else _ROUNDINGS
-        return cls(
-            kind, order, size, fields, min(_LARGEST_SHARE, math.sqrt(rtol)), roundings * epsilon
-        )
+        share = min(_LARGEST_SHARE, math.sqrt(rtol))
+        heeds_jumps = kind == SEEDS or (kind == STRICT and is_single(epsilon))
+        return cls(kind, order, size, fields, share, roundings * epsilon, heeds_jumps)
 
     def error(self, c: Cursor, measures: Floats) -> float:
         """At most 1 if the attempt passes; NaN if it met one."""
@@ -71,9 +79,11 @@ class ErrorTest:
                 allowed = self._beside_motion(c, measures, row)
                 if allowed < 1.0:
                     error = max(error, peak / allowed)
-        if self.kind == SEEDS and c.pulse < math.inf and c.previous_step > 0.0:
+        is_forced = c.pulse < math.inf
+        if self.heeds_jumps and c.previous_step > 0.0 and (is_forced or c.rejected < _SLIDING):
             expected = c.previous_error * (c.h / c.previous_step) ** self.order
-            error *= min(max(error / (_USUAL_RISE * expected), 1.0), _JUMP_UNDERRATING)
+            rise = _USUAL_RISE if is_forced else _UNFORCED_RISE
+            error *= min(max(error / (rise * expected), 1.0), _JUMP_UNDERRATING)
         return error
 
     def _outlier(self, peak: float, mean: float) -> float:
@@ -88,7 +98,10 @@ class ErrorTest:
         if size * _LARGEST_SHARE * _LARGEST_SHARE > 1.0:
             # The field is no seed, and 1 / size is its true rtol, however small the given one.
             share = 1.0 / math.sqrt(size)
+        motion = c.h * measures[row + SPEED]
+        if self.kind == SEEDS and motion < _SEED_MOTION:
+            share *= min(max(2.0 * change / motion, 0.5), 1.0) ** 8.0
         noise = self.round_off * (4.0 + c.h * c.radius) * size
         brevity = _JUMP_WIDTH * abs(c.t) / c.h
-        jump = brevity * brevity * max(change, c.h * measures[row + SPEED])
+        jump = brevity * brevity * max(change, motion)
         return share * change + _LEAST_ERROR + noise + jump

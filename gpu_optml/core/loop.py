@@ -41,7 +41,7 @@ def integrate(
         plan = controller.plan(cursor, engine)
         engine.load(plan)
         while True:
-            cursor.stop = min(stop, switch.t)
+            cursor.stop = min(stop, switch.t, plan.until)
             engine.run()
             if cursor.t == stop:
                 on_stop()
@@ -50,7 +50,9 @@ def integrate(
                 cursor.earliest, cursor.previous_step = switch.after, 0.0
                 switch = _pass_switches(cursor, switches, t_end)
                 engine.refresh_slope()
-            if cursor.outcome != AT_STOP or cursor.t == t_end:
+                if plan.until < math.inf:
+                    break
+            if cursor.outcome != AT_STOP or cursor.t in (t_end, plan.until):
                 break
         log = engine.log()
         ended = cursor.t == t_end or cursor.outcome in (HALTED, UNDERFLOW)

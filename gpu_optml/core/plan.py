@@ -9,7 +9,7 @@ from .arrays import Array
 from .cursor import Cursor
 from .error_test import MEAN
 from .rules import MAX_ATTEMPTS, StepRule
-from .system import Method, Radius
+from .system import Growth, Method, Radius
 
 
 @dataclass(frozen=True)
@@ -28,6 +28,8 @@ class Plan:
     patience: int = MAX_ATTEMPTS
     #: A kind of `error_test`. A stabilised method always gets the strictest.
     test: int = MEAN
+    #: If finite, the plan ends exactly at this time, or at a switch before it.
+    until: float = math.inf
 
 
 class Log(NamedTuple):
@@ -69,8 +71,7 @@ class Sensors(Protocol):
     def estimated_radius(self) -> Radius:
         """To check a rough bound. It takes some dozen slow evaluations."""
 
-    def hidden_growth(self) -> float:
-        """|λ| of the fastest mode that grows where the error test cannot see it; 0 if none."""
+    def hidden_growth(self) -> Growth: ...
 
     def components(self, count: int) -> Array:
         """A copy of `count` evenly spaced components of the state, on its device."""

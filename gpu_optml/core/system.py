@@ -40,6 +40,14 @@ class Radius(NamedTuple):
     is_rough: bool = False
 
 
+class Growth(NamedTuple):
+    """Of modes that are too faint for the error test to see."""
+
+    rate: float = 0.0  # |λ| of the fastest that grows; 0 if none does
+    #: Whether time or another field could start it, with no sign in the error.
+    may_set_in: bool = False
+
+
 class System(Protocol):
     space: Space
 

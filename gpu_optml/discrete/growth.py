@@ -5,128 +5,140 @@ Ahead of an invading front, or beside larger motion in the same field, they deci
 
 import math
 from collections.abc import Callable
-from functools import cached_property
+from functools import cache
 
 import numpy as np
-from sympy import Dummy, Expr, Float, S
+from sympy import Expr, Symbol
 
 from ..core.arrays import Array, to_host
-from ..equations.description import Description
-from ..equations.operators import OPERATORS, derivative, divergence, member_sum
-from . import bounds
+from ..core.system import Growth
 from .grid import Grid
+from .linearised import Linearised
 from .lowering import lower
-from .on_arrays import ArrayProgram, Arrays, Formula
+from .on_arrays import ArrayProgram, Arrays
 
 _FAIR_PART = 0.02  # of the cells: more than the zero crossings of a field ever take
-_NO_SLOPE = Float(1e-30)  # not 0, at which a gradient would have no direction
-
-
-def local_jacobian(description: Description) -> dict[tuple[int, int], Expr]:
-    """Between the equations, on a level state. No one member moves a sum over its family."""
-
-    def level(expr: Expr) -> Expr:
-        if expr.func in (derivative, divergence):
-            return _NO_SLOPE if expr.func is derivative else S.Zero
-        if expr.func is member_sum or not expr.has(*OPERATORS):
-            return expr
-        return level(expr.args[0]) if expr.func in OPERATORS else expr.func(*map(level, expr.args))
-
-    entries = {}
-    for i, equation in enumerate(description.equations):
-        sums = {each: Dummy() for each in equation.rate.atoms(member_sum)}
-        rate = level(equation.rate).xreplace(sums)
-        for j, other in enumerate(description.equations):
-            if rate.has(other.symbol):
-                entry = bounds.derivative(rate, other.symbol)
-                entries[i, j] = entry.xreplace({held: each for each, held in sums.items()})
-    return {
-        key: e for key, e in entries.items() if not e.has(S.NaN, S.ComplexInfinity, S.ImaginaryUnit)
-    }
+_WAVES = 100  # that are tried, from the longest to the shortest
 
 
 class HiddenGrowth:
-    """|λ| of the fastest growing mode of the local Jacobian, where fields are faint.
+    """The fastest growing mode of the local Jacobian, where fields are hidden.
 
-    A value is faint if the tolerance is more than √rtol of it. `total` takes a host array of
-    sums over this slab to those over the whole grid.
+    A distance is *faint* if the tolerance is more than √rtol of it. A field is hidden where it
+    lies that near to 0, or to any other equilibrium of its reaction.
+
+    `total` takes a host array of sums over this slab to those over the whole grid.
     """
 
     def __init__(
         self, code: ArrayProgram, total: Callable[[np.ndarray], np.ndarray] = lambda local: local
     ) -> None:
-        self._state_code, self._total, self._grid = code, total, code.grid
+        self._code, self._total, self._grid = code, total, code.grid
         description, inside = code.grid.description, code.grid.inside
-        self._faint = description.atol / math.sqrt(max(description.rtol, description.atol))
         self._inside = None if inside is None else code.on_device(inside)
         cells = (
             math.prod(description.shape[1:]) if inside is None else self._sums([self._inside])[0]
         )
         self._least = _FAIR_PART * cells
-        self._entries = local_jacobian(description)
-        #: Fields that could grow, by themselves or through another.
-        self._suspects = sorted(
-            {i for (i, j), entry in self._entries.items() if i != j or not entry.is_nonpositive}
-        )
-        self._formulas: dict[tuple[int, int], Formula] = {}
+        self._local = local = Linearised(description)
+        self._symbols: list[Symbol] = [equation.symbol for equation in description.equations]
+        x = description.axes[0]
+        modes = np.array([0.0, *np.geomspace(1, x.cells, _WAVES)])
+        self._squared_wavenumbers = (np.pi * modes / (x.high - x.low)) ** 2
+        if local.suspects:
+            wanted = list(dict.fromkeys([*local.entries.values(), *local.rates, *local.diffusion]))
+            program = lower(description, wanted)
+            self._code = code.for_grid(Grid(description, code.grid.slab, program))
+            lowered = dict(zip(wanted, program.passes[-1].results.values(), strict=True))
+            self._formula = cache(lambda expr: self._code.formula(lowered[expr]))
 
-    def __call__(self, t: float, y: Array) -> float:
-        xp, fields = self._state_code.xp, list(self._state_code.fields(y).values())
-        hidden = {i: xp.abs(fields[i]) < self._faint for i in self._suspects}
-        if self._inside is not None:
-            hidden = {i: cells & self._inside for i, cells in hidden.items()}
-        counts = zip(hidden, self._sums(list(hidden.values())), strict=True)
-        hidden = {i: hidden[i] for i, count in counts if count >= self._least}
-        if not hidden:
-            return 0.0
+    def __call__(self, t: float, y: Array) -> Growth:
+        if not self._local.suspects:
+            return Growth()
         with np.errstate(all="ignore"):
             arrays = self._code.arrays(t, y)
-            return max(self._rate(i, hidden, t, arrays) for i in hidden)
+            hidden = self._hidden(t, arrays)
+            rate = max((self._rate(i, hidden, t, arrays) for i in hidden), default=0.0)
+        return Growth(rate, self._local.growth_may_set_in)
 
-    @cached_property
-    def _code(self) -> ArrayProgram:
-        """Its last pass gives the entries."""
-        description = self._grid.description
-        program = lower(description, list(self._entries.values()))
-        return self._state_code.for_grid(Grid(description, self._grid.slab, program))
+    def _hidden(self, t: float, arrays: Arrays) -> dict[int, Array]:
+        """The cells of each suspect that has any."""
+        local, fields = self._local, [arrays[symbol] for symbol in self._symbols]
+        faint, resting, hidden = [*map(self._faint, fields)], {}, {}
+        for i in local.suspects:
+            row = ((j, entry) for (k, j), entry in local.entries.items() if k == i)
+            drift = sum(abs(self._formula(entry)(t, arrays)) * faint[j] for j, entry in row)
+            resting[i] = abs(self._formula(local.rates[i])(t, arrays)) < drift
+        for i, at_rest in resting.items():
+            for j in resting:
+                if (i, j) in local.entries and (j, i) in local.entries:
+                    at_rest = at_rest & resting[j]  # or else it only crosses a nullcline
+            cells = at_rest | (abs(fields[i]) < faint[i])
+            hidden[i] = cells if self._inside is None else cells & self._inside
+        counts = zip(hidden, self._sums(list(hidden.values())), strict=True)
+        return {i: hidden[i] for i, count in counts if count}
 
     def _rate(self, field: int, hidden: dict[int, Array], t: float, arrays: Arrays) -> float:
         """From the mean Jacobian of the hidden fields, over the cells where this one is driven."""
         xp, equations = self._code.xp, self._grid.description.equations
         alike = (None, equations[field].family)
         hidden = {i: cells for i, cells in hidden.items() if equations[i].family in alike}
-        driven = xp.zeros_like(hidden[field])
-        for j in hidden:
-            if (field, j) in self._entries:
-                entry = self._entry(field, j, t, arrays)
-                driven |= hidden[j] & xp.isfinite(entry) & (entry > 0)
-        driven &= hidden[field]
-        (cells,) = self._sums([driven])
-        if cells < self._least:
+        driven, cells = self._driven(field, hidden, t, arrays)
+        if not cells:
             return 0.0
-        places = {i: k for k, i in enumerate(hidden)}
-        jacobian = np.zeros((len(places), len(places)))
-        for i, j in self._entries:
-            if i in places and j in places:
-                entry = self._entry(i, j, t, arrays)
-                counted = driven & hidden[i] & hidden[j] & xp.isfinite(entry)
-                summed = self._sums([xp.where(counted, entry, xp.zeros_like(entry))])
-                jacobian[places[i], places[j]] = summed[0] / cells
+
+        def mean(expr: Expr | None, i: int, j: int) -> float:
+            if expr is None:
+                return 0.0
+            values = self._formula(expr)(t, arrays)
+            counted = driven & hidden[i] & hidden[j] & xp.isfinite(values)
+            return self._sums([xp.where(counted, values, xp.zeros_like(values))])[0] / cells
+
+        entry = self._local.entries.get
+        jacobian = np.array([[mean(entry((i, j)), i, j) for j in hidden] for i in hidden])
+        if len(hidden) > 1:  # Turing's instability shows only in waves
+            diffusion = np.diag([max(mean(self._local.diffusion[i], i, i), 0.0) for i in hidden])
+            jacobian = jacobian - self._squared_wavenumbers[:, None, None] * diffusion
         if not np.isfinite(jacobian).all():
             return 0.0
         rates = np.linalg.eigvals(jacobian)
         return float(abs(rates[rates.real > 1e-9 * abs(rates)]).max(initial=0.0))
 
-    def _entry(self, i: int, j: int, t: float, arrays: Arrays) -> Array:
-        if (i, j) not in self._formulas:
-            last = self._code.grid.program.passes[-1]
-            entry = dict(zip(self._entries, last.results.values(), strict=True))[i, j]
-            self._formulas[i, j] = self._code.formula(entry)
-        return self._formulas[i, j](t, arrays)
+    def _driven(
+        self, field: int, hidden: dict[int, Array], t: float, arrays: Arrays
+    ) -> tuple[Array, float]:
+        """The hidden cells in which a hidden field raises this one's rate, and their number."""
+        xp, entries, symbol = self._code.xp, self._local.entries, self._symbols[field]
+        u, driven = arrays[symbol], xp.zeros_like(hidden[field])
+        for j in hidden:
+            if (field, j) in entries:
+                entry = self._formula(entries[field, j])(t, arrays)
+                driven |= hidden[j] & xp.isfinite(entry) & (entry > 0)
+        driven &= hidden[field]
+        if (field, field) in entries:
+            # A root's derivative has no limit at 0, and what it drives does not stay faint.
+            at_zero = self._formula(entries[field, field])(t, arrays | {symbol: xp.zeros_like(u)})
+            driven &= xp.isfinite(at_zero) | (abs(u) > self._faint(u))
+        if 0 < self._sums([driven])[0] < self._least:
+            driven &= self._flat(u)
+        return driven, self._sums([driven])[0]
+
+    def _faint(self, u: Array) -> Array:
+        rtol, atol = self._grid.description.rtol, self._grid.description.atol
+        return (atol + rtol * abs(u)) / math.sqrt(max(rtol, atol))
+
+    def _flat(self, u: Array) -> Array:
+        """Where, at its slope, a field would stay faint over a fair part of each axis."""
+        xp, faint = self._code.xp, self._faint(u)
+        flat = xp.ones_like(u, dtype=xp.bool)
+        for i, axis in enumerate(self._grid.description.axes):
+            for shift in (-1, 1):
+                flat &= abs(xp.roll(u, shift, axis=-1 - i) - u) * (_FAIR_PART * axis.cells) < faint
+        return flat
 
     def _sums(self, arrays: list[Array]) -> np.ndarray:
         """Over the cells, and for a family as the mean of its members."""
-        xp, dimensions = self._state_code.xp, self._grid.program.dimensions
+        xp, dimensions = self._code.xp, self._grid.program.dimensions
         if not arrays:
             return np.zeros(0)
         own = (..., self._grid.slab.own, *[slice(None)] * (dimensions - 1))

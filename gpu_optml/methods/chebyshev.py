@@ -59,6 +59,7 @@ _ESTIMATE_WEIGHT = 0.6
 # slope so little that it would miss a jump in f.
 _LEAST_RATIO, _GREATEST_RATIO = 0.499, 4.0
 _UNEVEN = 30.0  # steps that differ more make a poor divided difference
+_ABRUPT = 4.0  # after a longer step than this, it would hardly show a jump in f
 _OVERSHOOT = 1.45  # bounds c_s: how far ahead, in steps, the stages of a two-step attempt lie
 _REACH = 0.45  # bounds the stable hρ from below, over s²
 _STAGES_PER_PULSE = 3.0  # the widest gap between stages is under 3h/s, and the estimate sees each
@@ -132,7 +133,7 @@ class ChebyshevStages:
         """Whether the coming attempt's estimate comes from four states."""
         shorter = min(c.previous_step, c.older_step)
         longer = max(c.previous_step, c.older_step)
-        return self.single and shorter > c.h / _UNEVEN and longer < c.h * _UNEVEN
+        return self.single and shorter > c.h / _UNEVEN and longer < c.h * _ABRUPT
 
 
 def _close(c: Cursor, weights: Floats, q: float, reached: float) -> None:

@@ -71,14 +71,9 @@ class Leaps:
         elif done >= max(now.resume_at, 1):
             self._review_pi(cursor, sensors)
         now.plan_start = cursor.t
-        if now.leaping:
-            return self._cycles(cursor, sensors)
-        longest = self._watch.longest_step(self._pair, sensors.rtol)
-        if not done:
-            return Plan(self._pair, opening_rule(self._pair), OPENING_ATTEMPTS, longest=longest)
-        wait = now.resume_at - done
-        attempts = min(wait if wait > 0 else max(_SHORT_PLAN, done // 8), 4 * sensors.plan_length)
-        return Plan(self._pair, pi_rule(self._pair), attempts, longest=longest, test=OUTLIERS)
+        self._watch.renew_growth(cursor, sensors)
+        plan = self._cycles(cursor, sensors) if now.leaping else self._pi_plan(cursor, sensors)
+        return replace(plan, until=self._watch.until)
 
     def learn(self, cursor: Cursor, log: Log) -> None:
         now = self._now
@@ -136,6 +131,15 @@ class Leaps:
             now.slack = max(1.0, per_limit * min(step, now.mean_step))
             now.leaping, now.has_leapt, now.attempts_saved = True, True, 0.0
             self._rule = Cycles(table=None, damper=0.0)
+
+    def _pi_plan(self, cursor: Cursor, sensors: Sensors) -> Plan:
+        now, done = self._now, cursor.accepted + cursor.rejected
+        longest = self._watch.longest_step(self._pair, sensors.rtol)
+        if not done:
+            return Plan(self._pair, opening_rule(self._pair), OPENING_ATTEMPTS, longest=longest)
+        wait = now.resume_at - done
+        attempts = min(wait if wait > 0 else max(_SHORT_PLAN, done // 8), 4 * sensors.plan_length)
+        return Plan(self._pair, pi_rule(self._pair), attempts, longest=longest, test=OUTLIERS)
 
     def _cycles(self, cursor: Cursor, sensors: Sensors) -> Plan:
         if self._advisor is None:
