@@ -28,6 +28,7 @@ def from_version_1(record: Record, has_partial_files: bool) -> Record:
         controller = None if options["method"] == "auto" else _leaps(ledger["controller"])
     return record | {
         "cursor": {name: record["cursor"][name] for name in LASTING if name in record["cursor"]},
+        "job": record["job"] | {"data": {"sources": [], "checksums": {}}},
         "kept": [],
         "finished": at_end and not has_partial_files,
         "replaceable": None,

@@ -15,8 +15,7 @@ from .files import Target
 from .plot_data import PlotData
 
 _DPI = 100
-_COLOURS = colormaps["viridis"]
-_MOST_FIELDS = 8
+_COLOURS = colormaps["viridis"].with_extremes(bad="0.8")  # grey outside the mask
 #: With no date, and no random names in SVG, a resumed run draws the same bytes.
 _UNDATED: dict[str, dict[str, None]] = {
     "png": {},
@@ -157,12 +156,13 @@ def _aspect(data: PlotData) -> float:
 
 
 def _limits(data: PlotData, field: int) -> tuple[float, float]:
-    frames = [frame[field] for frame in data.frames]
-    return min(map(np.min, frames)), max(map(np.max, frames))
+    finite = (frame[field][np.isfinite(frame[field])] for frame in data.frames)
+    ends = [end for values in finite if values.size for end in (values.min(), values.max())]
+    return min(ends, default=0.0), max(ends, default=1.0)
 
 
 def _names(data: PlotData) -> list[str]:
-    return data.layout.fields[:_MOST_FIELDS]
+    return list(data.shown)
 
 
 def _plane(data: PlotData) -> str:

@@ -1,8 +1,11 @@
 """Collects what the pictures show, in memory that does not grow with the grid or the run."""
 
+from collections.abc import Iterator
+from itertools import groupby, islice
 from typing import Any
 
 import numpy as np
+from array_api_compat import array_namespace
 
 from ..core.arrays import Array, to_host
 from .files import Target
@@ -10,6 +13,8 @@ from .layout import Layout
 
 _PANELS, _FRAMES = 5, 101
 _PIXELS = {1: 2048, 2: 320, 3: 320}  # along a side of a frame, by the grid's dimensions
+_MOST_ROWS = 8  # of panels
+_MOST_MEMBERS = 4  # a larger family gets one row, for its largest member at each cell
 _MOST_POINTS = 40_000
 _GOLDEN = (5**0.5 - 1) / 2
 
@@ -51,6 +56,15 @@ class Sample:
         self._parts, self._held = [whole], len(whole)
 
 
+def _panel_rows(layout: Layout) -> Iterator[tuple[str, slice]]:
+    for name, group in groupby(enumerate(layout.description.fields), lambda x: x[1].equation):
+        members = list(group)
+        if len(members) > _MOST_MEMBERS:
+            yield f"largest {name}", slice(members[0][0], members[-1][0] + 1)
+        else:
+            yield from ((member.name, slice(i, i + 1)) for i, member in members)
+
+
 class PlotData:
     """Frames are thumbnails of the state: [field, x], or [field, y, x] in the middle plane of z."""
 
@@ -63,6 +77,8 @@ class PlotData:
         self._cuts = [range(0, n, -(-n // _PIXELS[len(cells)])) for n in cells]
         if len(cells) == 3:
             self._cuts[0] = range(cells[0] // 2, cells[0] // 2 + 1)
+        #: The fields that each row of panels shows, by its label.
+        self.shown = dict(islice(_panel_rows(layout), _MOST_ROWS))
         self.times: list[float] = []
         self.frames: list[np.ndarray] = []
         #: Each has the columns time and value.
@@ -83,7 +99,8 @@ class PlotData:
         mine = [row - rows.start for row in slowest if rows.start <= row < rows.stop]
         own = slice(mine[0], mine[-1] + 1, slowest.step) if mine else slice(0, 0)
         part = state[(slice(None), own, *(slice(0, None, cut.step) for cut in others))]
-        return np.array(to_host(part))
+        xp = array_namespace(part)
+        return to_host(xp.stack([xp.max(part[span, ...], axis=0) for span in self.shown.values()]))
 
     def add_frame(self, t: float, frame: np.ndarray) -> None:
         self.times.append(t)

@@ -2,7 +2,6 @@
 
 import json
 import os
-import zlib
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -13,11 +12,13 @@ import numpy as np
 
 from ..core.errors import InputError
 from ..core.precision import smallest_rtol
+from ..equations.description import Description
 from ..equations.file import Problem
 from ..equations.paths import pinned_path
 from ..equations.presets import preset_names
 from ..methods.pairs import Tableau
 from ..output.checkpoint import Checkpoint
+from . import arrays
 from .options import FILES, OVERRIDES, Options
 from .team import Team
 
@@ -37,7 +38,7 @@ class Job:
 
     @property
     def table(self) -> dict[str, Any]:
-        """The problem as JSON values, with a stand-in for an initial state held in memory."""
+        """The problem as JSON values, with a stand-in for each array held in memory."""
         return json.loads(json.dumps(self.problem.table, default=lambda _: _IN_MEMORY))
 
     @property
@@ -49,11 +50,16 @@ class Job:
         """Of the initial states that `table` only stands in for. Format 1 did not keep them."""
         if self.saved:
             return self.saved.record["job"].get("arrays")
-        return {
-            field.name: zlib.crc32(np.ascontiguousarray(field.initial, float).data)
-            for field in self.problem.description.fields
-            if isinstance(field.initial, np.ndarray)
-        }
+        return arrays.initial_checksums(self.problem.description)
+
+    @cached_property
+    def description(self) -> Description:
+        """What is solved. Its data files are opened once, here."""
+        return arrays.opened(self.problem.description)
+
+    @cached_property
+    def data_checksums(self) -> dict[str, int]:
+        return arrays.data_checksums(self.description)
 
     def record(self) -> dict[str, Any]:
         """What a checkpoint needs to make this job again."""
@@ -61,7 +67,9 @@ class Job:
         del keywords["checkpoint"], keywords["log"], keywords["progress"]
         keywords["method"] = method_record(keywords["method"])
         problem = {"name": self.name, "problem": self.table, "arrays": self.array_checksums}
-        return problem | {"options": keywords}
+        sources = arrays.data_sources(self.problem.description)
+        data = {"sources": sources, "checksums": self.data_checksums}
+        return problem | {"data": data, "options": keywords}
 
 
 def method_record(method: str | Tableau) -> Any:
@@ -83,11 +91,11 @@ def new_job(source: Any, keywords: Mapping[str, Any]) -> Job:
         problem = Problem.load(source)
     else:
         raise InputError(f"a problem is a preset's name, a path or a mapping, not {source!r}")
-    inputs = [Path(problem.source), *(field.initial for field in problem.description.fields)]
     overrides = _raised_tolerances(problem, overrides, options.dtype) | overrides
     changed = problem.replace(**overrides) if overrides else problem
     _check_tolerances(changed, options.dtype)
-    return Job(problem.name, changed, options, tuple(x for x in inputs if isinstance(x, Path)))
+    inputs = (Path(problem.source), *arrays.input_files(problem.description))
+    return Job(problem.name, changed, options, inputs)
 
 
 def _raised_tolerances(problem: Problem, given: dict[str, Any], dtype: str) -> dict[str, float]:
@@ -137,6 +145,8 @@ def resumed_job(path: Any, source: Any, keywords: Mapping[str, Any], team: Team)
         changes.append("the problem")
     elif source is not None and record.get("arrays") not in (None, job.array_checksums):
         changes.append("the initial state")
+    elif source is not None:
+        changes += _changed_data(job, saved)
     if changes:
         raise InputError(
             f"{saved.path}: a resumed run cannot add or change {', '.join(changes)}; "
@@ -144,6 +154,18 @@ def resumed_job(path: Any, source: Any, keywords: Mapping[str, Any], team: Team)
         )
     # A table that is equal may have its fields in another order than the saved state has.
     problem = job.problem if source is None else Problem(record["problem"])
+    problem.description = arrays.with_sources(problem.description, record["data"]["sources"])
     in_place = new.checkpoint and os.path.realpath(new.checkpoint) == str(saved.path.resolve())
-    inputs = job.inputs if in_place else (*job.inputs, saved.path)
-    return Job(record["name"], problem, new, inputs, saved)
+    inputs = (*job.inputs, *arrays.input_files(problem.description), *[saved.path] * (not in_place))
+    job = Job(record["name"], problem, new, inputs, saved)
+    for place in _changed_data(job, saved):
+        raise InputError(
+            f"{saved.path}: the file of {place} has changed since the run began: put the old one "
+            "back; to start afresh, leave out --resume and name a new checkpoint"
+        )
+    return job
+
+
+def _changed_data(job: Job, saved: Checkpoint) -> list[str]:
+    before = saved.record["job"]["data"]["checksums"]
+    return [place for place, checksum in job.data_checksums.items() if checksum != before[place]]

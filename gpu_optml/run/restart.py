@@ -31,5 +31,5 @@ def restore(
     kept = engine.kept()
     state = np.empty(engine.state.shape, record["job"]["options"]["dtype"])
     for index, array in enumerate([*(kept[name] for name in record["kept"]), *snapshots], 1):
-        saved.read_state(index, placement.slab.start, state)
+        saved.read_state(index, placement.grid.slab.start, state)
         array[...] = placement.backend.to_device(state)

@@ -31,6 +31,7 @@ from .setup import Placement, keeps_snapshots, set_up
 from .signals import Interrupted, SignalLatch, handling_signals
 from .summary import output_settings, summarise
 from .team import Team, join_team
+from .view import View
 
 
 def carry_out(make_job: Callable[[Team], Job], comm: Any, started: float) -> Result:
@@ -38,6 +39,8 @@ def carry_out(make_job: Callable[[Team], Job], comm: Any, started: float) -> Res
     with team.guard():
         with team.together():
             job = make_job(team)
+            if job.options.checkpoint:
+                job.record()  # takes the checksums of its files as they are now
         claims = Claims(job)
         with claims.held(team):
             placement = set_up(job, team)
@@ -55,7 +58,8 @@ class Run:
         self.started = started
         self.options, self.engine = options, engine = job.options, placement.engine
         self.layout = Layout(job.problem.description, np.dtype(options.dtype))
-        self.rows = slice(placement.slab.start, placement.slab.stop)
+        self.rows = slice(placement.grid.slab.start, placement.grid.slab.stop)
+        self.view = View(placement)
         self.times = np.linspace(0, engine.t_end, options.intervals + bool(options.intervals))
         # Unlike processors may round differently, so all ranks take the leader's.
         forcing = Forcing(job.problem.description)
@@ -88,8 +92,9 @@ class Run:
             self.setup_seconds = perf_counter() - self.started - self.engine.setup_seconds
             self._advance(latch, show)
             settings = output_settings(self.job, self._summary())
+            state = self.view.masked(self.engine.state)
             for recorder in self.recorders.values():
-                self.ledger.output(recorder.publish, self.engine.state, settings)
+                self.ledger.output(recorder.publish, state, settings)
             if self.claims.checkpoint:
                 self.ledger.output(self.team.lead, self.claims.note_outputs)
                 self.ledger.output(self._save, True)
@@ -124,7 +129,7 @@ class Run:
     def _snapshot(self) -> None:
         t = self.engine.cursor.t
         if self.taken < len(self.times) and t == self.times[self.taken]:
-            state = self.engine.state
+            state = self.view.masked(self.engine.state)
             for recorder in self.recorders.values():
                 self.ledger.output(recorder.snapshot, self.taken, t, state)
             self.taken += 1
@@ -218,7 +223,7 @@ class Run:
         return summarise(self.job, self.placement, self.ledger, self.team.size, self.setup_seconds)
 
     def _result(self, settings: dict[str, Any]) -> Result:
-        state, out = self.engine.state, self.recorders.get("out")
+        state, out = self.view.masked(self.engine.state), self.recorders.get("out")
         field = 0 if state.shape[0] == 1 else slice(None)
         files = {name: str(path) for name, path in self.options.files.items()}
         return Result(

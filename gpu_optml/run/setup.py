@@ -15,6 +15,7 @@ from ..discrete.grid import Grid
 from ..discrete.initial import initial_state
 from ..discrete.lowering import lower
 from ..equations.description import Slab
+from ..equations.entry import Entry
 from ..equations.forcing import Forcing
 from .backend import Backend, choose_backend
 from .job import Job, method_record
@@ -31,7 +32,7 @@ class Placement:
 
     backend: Backend
     engine: Engine
-    slab: Slab
+    grid: Grid
 
 
 def keeps_snapshots(job: Job) -> bool:
@@ -40,8 +41,9 @@ def keeps_snapshots(job: Job) -> bool:
 
 
 def set_up(job: Job, team: Team) -> Placement:
-    options, description = job.options, job.problem.description
+    options = job.options
     with team.together():
+        description = job.description
         backend = choose_backend(options, team)
         program = lower(description)
         stages = max(_HALO_PASSES // len(program.passes), 2)  # the first step takes two
@@ -49,21 +51,26 @@ def set_up(job: Job, team: Team) -> Placement:
         slabs = split(description.shape[1], team.size, halo)
         slab = slabs[team.rank]
         fields, _, *row = description.shape
-        values = fields * (slab.stop - slab.start + 2 * slab.halo) * math.prod(row)
+        shape = (fields, slab.stop - slab.start + 2 * slab.halo, *row)
         kept = options.intervals + 1 if keeps_snapshots(job) else 0
-        check_memory(values, np.dtype(options.dtype).itemsize, kept, backend, team)
+        check_memory(program, shape, np.dtype(options.dtype).itemsize, kept, backend, team)
         if team.leads and not job.saved:
             _check_disk(job)
     _check_agreement(job, backend, team)
     with team.together():
         grid = Grid(description, slab, program)
-        engine = _engine(job, backend, grid, slabs, team)
-    return Placement(backend, engine, slab)
+        y0 = _state(job, grid)
+    _check_mask(grid, team)
+    with team.together():
+        engine = _engine(job, backend, grid, y0, slabs, team)
+    return Placement(backend, engine, grid)
 
 
-def _engine(job: Job, backend: Backend, grid: Grid, slabs: list[Slab], team: Team) -> Engine:
+def _engine(
+    job: Job, backend: Backend, grid: Grid, y0: np.ndarray, slabs: list[Slab], team: Team
+) -> Engine:
     description, threads = grid.description, job.options.threads or team.threads
-    y0, pulse = _state(job, grid), Forcing(description).pulse
+    pulse = Forcing(description).pulse
     goal = Goal(0.0, description.t_end, description.rtol, description.atol, math.inf, pulse, pulse)
     if backend.engine == "array":
         return backend.array_engine(grid, y0, goal)
@@ -100,6 +107,16 @@ def _state(job: Job, grid: Grid) -> np.ndarray:
     return state
 
 
+def _check_mask(grid: Grid, team: Team) -> None:
+    if grid.inside is not None:
+        is_empty = not any(team.gather(bool(grid.inside.any())))
+        with team.together():
+            if is_empty:
+                raise Entry(None, grid.description.source, ("grid", "mask")).error(
+                    "no cell lies inside: it must be true, or other than 0, at a cell's centre"
+                )
+
+
 def _check_disk(job: Job) -> None:
     options = job.options
     if options.out:
@@ -121,7 +138,7 @@ def _check_agreement(job: Job, backend: Backend, team: Team) -> None:
         return
     options = job.options
     control = {**vars(options.control), "method": method_record(options.control.method)}
-    start = job.saved.checksum if job.saved else job.array_checksums
+    start = job.saved.checksum if job.saved else (job.array_checksums, job.data_checksums)
     mine = repr((job.table, start, control, options.dtype, options.intervals, list(options.files)))
     requests, backends = zip(*team.gather((mine, backend.name)), strict=True)
     with team.together():
@@ -129,6 +146,6 @@ def _check_agreement(job: Job, backend: Backend, team: Team) -> None:
             raise InputError("only some of the ranks find a GPU: name one backend for all")
         if len(set(requests)) > 1:
             raise InputError(
-                "the ranks ask for different runs: give all the same problem, initial arrays and "
+                "the ranks ask for different runs: give all the same problem, arrays and "
                 "options, or pass comm=MPI.COMM_SELF to let each solve its own"
             )
