@@ -89,6 +89,22 @@ def test_rkc3_resumes_bit_for_bit_before_and_after_its_model_is_loaded(tmp_path)
 @pytest.mark.parametrize(
     "choices",
     [
+        {"method": "exponential", "dtype": "float32"},
+        {"method": "exponential", "engine": "array", "problem": "swift-hohenberg", "t_end": 20},
+        {"problem": "kuramoto-sivashinsky", "grid": 4096, "t_end": 10},
+    ],
+)
+def test_exponential_steps_resume_bit_for_bit(choices, tmp_path):
+    options = {"backend": "numpy", "grid": 24, "snapshots": 3} | choices
+    problem = options.pop("problem", "allen-cahn")
+    assert solve(problem, **options, **files_in(tmp_path / "whole")).methods["exponential"] > 20
+    stop_after_every_plan(problem, tmp_path / "pieces", **options)
+    assert_same_files(tmp_path / "pieces", tmp_path / "whole")
+
+
+@pytest.mark.parametrize(
+    "choices",
+    [
         {},
         {"method": "rkf45", "model": "perceptron"},
         {"method": "bs3", "dtype": "float32"},

@@ -1,20 +1,21 @@
 """Builds the controller that a run's settings name."""
 
 from ..core.plan import Controller
-from ..methods import METHODS
+from ..methods import BY_NAME
 from ..methods.pairs import Tableau
 from ..methods.tables import RKF45, TSIT5
 from .auto import Auto
+from .change_over import ChangeOver
 from .fixed_rules import FixedRule, classic_rule, pi_rule
 from .learned import Learned
 from .radius_watch import RadiusWatch
 from .settings import ControlSettings
 
 
-def make_controller(settings: ControlSettings, leaps: bool, thrifty: bool = False) -> Controller:
-    """Under `learned`, a named pair takes `leaps` or else PI. See `Learned` for `thrifty`."""
+def make_controller(settings: ControlSettings, on_grid: bool, thrifty: bool = False) -> Controller:
+    """Only `on_grid` are there leaps and exponential steps. See `Learned` for `thrifty`."""
     method = settings.method
-    named = METHODS.get(method) if isinstance(method, str) else method
+    named = BY_NAME.get(method) if isinstance(method, str) else method
     if settings.controller == "classic":
         return FixedRule(named or RKF45, classic_rule(named or RKF45), first_step=1e-6)
     if settings.controller == "shrink":
@@ -23,10 +24,10 @@ def make_controller(settings: ControlSettings, leaps: bool, thrifty: bool = Fals
         return Shrink(named or RKF45, settings)
     if settings.controller == "learned":
         if named is None:
-            return Auto(settings, thrifty)
+            return ChangeOver(settings) if on_grid else Auto(settings, thrifty)
         if not isinstance(named, Tableau):
             return Learned(named, settings, thrifty, RadiusWatch())
-        if leaps:
+        if on_grid:
             from .leaps.controller import Leaps
 
             return Leaps(named, settings)

@@ -22,6 +22,12 @@ def pi_rule(method: Method) -> Feedback:
     return Feedback(0.9, 0.7 / q, 0.4 / q, 1 / q, growth=5.0, growth_after_retry=5.0)
 
 
+def scipy_rule(method: Method) -> Feedback:
+    """That of SciPy's Runge-Kutta solvers."""
+    exponent = 1 / method.error_order
+    return Feedback(0.9, exponent, 0.0, exponent, growth=10.0, growth_after_retry=1.0)
+
+
 def opening_rule(method: Method) -> Feedback:
     """Finds the right step in OPENING_ATTEMPTS, where PI's memory would hold it back."""
     exponent = 1 / method.error_order

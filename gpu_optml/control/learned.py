@@ -1,12 +1,14 @@
-"""`learned` for a stabilised method: the predictive rule, steered by the acceptance model."""
+"""`learned` for a stabilised method: a step rule, steered by the acceptance model."""
 
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import TYPE_CHECKING, Any
 
 from ..core.arrays import Array
 from ..core.cursor import Cursor
 from ..core.plan import Log, Plan, Sensors
+from ..core.spectral import SpectralMethod
 from ..core.system import Method
+from .orders import VariableOrder
 from .predictive import Predictive
 from .radius_watch import RadiusWatch
 from .settings import ControlSettings
@@ -28,7 +30,7 @@ class Learned:
         self, method: Method, settings: ControlSettings, thrifty: bool, watch: RadiusWatch
     ) -> None:
         self._method, self._settings, self._thrifty, self._watch = method, settings, thrifty, watch
-        self._rule = Predictive(method.error_order)
+        self._rule = self._new_rule()
         self._advisor: StepAdvisor | None = None
         self._stored: dict[str, Any] | None = None
         self._attempts = 0
@@ -39,7 +41,7 @@ class Learned:
 
     def restart(self) -> None:
         """Another method has run meanwhile."""
-        self._rule = Predictive(self._method.error_order)
+        self._rule = self._new_rule()
 
     def plan(self, cursor: Cursor, sensors: Sensors, attempts: int = 0) -> Plan:
         if not cursor.proposal:
@@ -65,10 +67,14 @@ class Learned:
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self._rule, self._attempts = Predictive(**state["rule"]), state["attempts"]
+        self._rule, self._attempts = replace(self._rule, **state["rule"]), state["attempts"]
         vars(self._watch).update(state["radius"])
         # The model's device is known only once there is a plan to make.
         self._advisor, self._stored = None, state["model"]
+
+    def _new_rule(self) -> Predictive | VariableOrder:
+        is_spectral = isinstance(self._method, SpectralMethod)
+        return VariableOrder() if is_spectral else Predictive(self._method.error_order)
 
     def _wants_model(self, cursor: Cursor, sensors: Sensors) -> bool:
         if self._stored or not isinstance(self._settings.model, str):
@@ -78,9 +84,10 @@ class Learned:
 
     def _load_advisor(self, sensors: Sensors) -> None:
         with sensors.setting_up():
-            from .step_advisor import StepAdvisor
+            from .step_advisor import ORDERS, TRENDS, StepAdvisor
 
+            questions = ORDERS if isinstance(self._rule, VariableOrder) else TRENDS
             order, device = self._method.error_order, sensors.torch_device
-            self._advisor = StepAdvisor(self._settings, order, device)
+            self._advisor = StepAdvisor(self._settings, questions, order, device)
             if self._stored:
                 self._advisor.model.load_state_dict(self._stored)

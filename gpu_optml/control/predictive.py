@@ -28,7 +28,7 @@ _RETRY_AIM = 0.45
 _RISE_LASTS, _FALL_LASTS = 1.0, 0.3
 _LARGEST_FACTOR = 10.0
 # Past this, a change in log C is an instability or a jump in f, and teaches nothing.
-_LARGEST_SURPRISE = 2.0
+LARGEST_SURPRISE = 2.0
 
 
 @dataclass(slots=True)
@@ -52,7 +52,7 @@ class Predictive:
         log_constant = log_error - self.order * math.log(c.h)
         change = log_constant - self.log_constant if self.has_constant else 0.0
         surprise = change - _expected_change(self.trend)
-        if self.has_constant and abs(surprise) < _LARGEST_SURPRISE:
+        if self.has_constant and abs(surprise) < LARGEST_SURPRISE:
             row = link.count * SAMPLE_COLUMNS
             link.samples[row + TREND] = self.trend
             link.samples[row + RETRY] = float(self.retry)

@@ -9,7 +9,7 @@ from ..core.errors import InputError, suggestion
 if TYPE_CHECKING:
     from ..methods.pairs import Tableau
 
-METHOD_NAMES = ("auto", "rkf45", "bs3", "dp5", "tsit5", "rkc3")
+METHOD_NAMES = ("auto", "rkf45", "bs3", "dp5", "tsit5", "rkc3", "exponential")
 CONTROLLER_NAMES = ("learned", "shrink", "pi", "classic")
 MODEL_NAMES = ("logistic", "perceptron", "hinge")
 _LARGEST_COUNT = 10_000

@@ -1,7 +1,9 @@
 """The array operations that the array API standard leaves to each library, or that it slows."""
 
+import math
 import operator
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -38,6 +40,12 @@ def product_for(array: Array) -> Callable[[Array, Array], Array]:
     return _torch_product if is_torch_array(array) else operator.matmul
 
 
+def copier_for(array: Array) -> Callable[[Array], Array]:
+    if isinstance(array, np.ndarray):
+        return np.array
+    return partial(namespace_of(array).asarray, copy=True)
+
+
 def _torch_product(a: Array, b: Array) -> Array:
     """torch.autocast leaves alone a call with `out`, and no setting lowers `mv`'s precision."""
     import torch
@@ -65,4 +73,4 @@ def reshaped(array: Array, shape: tuple[int, ...]) -> Array:
 
 def all_finite(array: Array) -> bool:
     xp = namespace_of(array)
-    return not xp.count_nonzero(~xp.isfinite(array))
+    return int(xp.count_nonzero(xp.isfinite(array))) == math.prod(array.shape)

@@ -10,7 +10,7 @@ Ints = Annotated[Any, "Ints"]
 
 # Why an engine returned.
 RUNNING = 0
-AT_STOP = 1  # reached `stop`; the plan may go on towards the next one
+AT_STOP = 1  # reached `stop` or `pause`; the plan may go on towards the next one
 SPENT = 2  # the plan has ended
 STALLED = 3  # its rule sees no way to go on
 UNDERFLOW = 4  # the step fell below the spacing of t
@@ -27,6 +27,7 @@ LASTING = (
         "older_step",
         "h",
         "stages",
+        "order",
         "radius",
     ),
 )
@@ -49,10 +50,15 @@ class Cursor:
     h: float = 0.0
     t_next: float = 0.0
     stages: int = 0  # its evaluations
+    order: int = 0  # for a method that has several; 0 leaves it to the method
+    # What the orders beside it would have made of the last attempt's error, as factors.
+    lower_order: float = math.inf
+    higher_order: float = math.inf
 
     # What bounds it.
     max_step: float = math.inf
     stop: float = 0.0  # a step must end here
+    pause: float = math.inf  # the engine returns after the step that reaches this
     earliest: float = -math.inf  # the right-hand side is smooth from here
     latest: float = math.inf  # to here, and no stage may leave that stretch
     pulse: float = math.inf  # see Goal

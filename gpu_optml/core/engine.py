@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cached_property
 from time import perf_counter
+from typing import Any
 
 from array_api_compat import device
 
@@ -52,6 +53,16 @@ class Engine(ABC):
 
         They have the names in `scheme`. To resume a run, call `use` and then write to them.
         """
+
+    def modes(self) -> dict[str, Any] | None:
+        """What a `SpectralMethod` in use carries between steps, on the host."""
+        return None
+
+    def load_modes(self, modes: dict[str, Any]) -> None:
+        raise NotImplementedError("this engine takes no steps in modes")
+
+    def spectral_cost(self) -> float:
+        return math.inf
 
     def use(self, method: Method) -> None:
         """Take the coming attempts with this method."""

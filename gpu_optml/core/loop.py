@@ -18,17 +18,26 @@ class Switch(NamedTuple):
     after: float
 
 
+class Pause(NamedTuple):
+    """A stop that leaves the steps as they are, if one ends between these times."""
+
+    earliest: float = math.inf
+    latest: float = math.inf
+
+
 def integrate(
     engine: Engine,
     controller: Controller,
     stops: Iterable[float] = (),
     on_stop: Callable[[], None] = lambda: None,
     switches: Iterable[Switch] = (),
+    next_pause: Callable[[], Pause] = Pause,
 ) -> Iterator[tuple[Plan, Log]]:
     """Advance `engine` to its end time, yielding after each plan.
 
     Steps land exactly on each of the increasing `stops` and on the end time, and `on_stop` is
     called there. They also land on the increasing `switches`, and see each from their own side.
+    `on_stop` is called at the `next_pause` too, and must then move that on.
 
     At a yield, the engine's arrays and cursor and the controller's `state_dict` are all that it
     takes to resume the run.
@@ -41,10 +50,12 @@ def integrate(
         plan = controller.plan(cursor, engine)
         engine.load(plan)
         while True:
-            cursor.stop = min(stop, switch.t, plan.until)
+            cursor.pause, latest = next_pause()
+            cursor.stop = min(stop, switch.t, plan.until, latest)
             engine.run()
-            if cursor.t == stop:
+            if cursor.t >= min(stop, cursor.pause):
                 on_stop()
+            if cursor.t == stop:
                 stop = next(ahead, t_end)
             if cursor.t == switch.t < t_end and cursor.outcome != HALTED:
                 cursor.earliest, cursor.previous_step = switch.after, 0.0
@@ -63,6 +74,15 @@ def integrate(
             raise IntegrationError(cursor.t, _underflow_cause(cursor))
         if ended:
             return
+
+
+def forget_steps(engine: Engine, switches: Iterable[Switch]) -> None:
+    """Build on the state and its time alone, as after they or the end time have been changed."""
+    cursor = engine.cursor
+    cursor.earliest, cursor.previous_step = -math.inf, 0.0
+    _pass_switches(cursor, iter(switches), engine.t_end)
+    if engine.method is not None:
+        engine.refresh_slope()
 
 
 def _pass_switches(cursor: Cursor, switches: Iterator[Switch], t_end: float) -> Switch:

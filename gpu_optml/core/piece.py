@@ -9,10 +9,27 @@ there with their slopes, and raise the order.
 """
 
 from dataclasses import dataclass
+from typing import Protocol
 
 import numpy as np
 
 from .arrays import Array, namespace_of, product_for
+
+
+class Interpolant(Protocol):
+    """The solution from `start` to `end`, on flat states."""
+
+    start: float
+    end: float
+
+    @property
+    def states(self) -> int:
+        """The memory that it holds, in copies of the state."""
+
+    def __call__(self, t: float) -> Array: ...
+
+    def at_each(self, times: list[float] | np.ndarray) -> Array:
+        """A row for each time."""
 
 
 def basis(theta: float | np.ndarray, terms: int) -> list:
@@ -44,11 +61,14 @@ class Piece:
         terms = namespace_of(y).zeros((3, y.shape[0]), dtype=y.dtype, device=y.device)
         return cls(t, t + 1 + abs(t), y, terms)
 
+    @property
+    def states(self) -> int:
+        return self.terms.shape[0]
+
     def __call__(self, t: float) -> Array:
         return self._combine(self._factors(t))
 
     def at_each(self, times: list[float] | np.ndarray) -> Array:
-        """A row for each time."""
         if len(times) < 8:  # where Python's arithmetic beats NumPy's
             return self._combine([self._factors(float(t)) for t in times])
         return self._combine(np.transpose(self._factors(np.asarray(times))))

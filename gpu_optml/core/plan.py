@@ -73,6 +73,9 @@ class Sensors(Protocol):
 
     def hidden_growth(self) -> Growth: ...
 
+    def spectral_cost(self) -> float:
+        """Of an exponential step, in evaluations; infinite if there can be none."""
+
     def components(self, count: int) -> Array:
         """A copy of `count` evenly spaced components of the state, on its device."""
 

@@ -158,7 +158,7 @@ class Stepping:
             used_up = c.attempts >= self.budget and self.rule.may_pause()
             if used_up or c.attempts >= 2 * self.budget or self.patience <= 0:
                 c.outcome = SPENT
-            elif c.t == c.stop:
+            elif c.t == c.stop or c.t >= c.pause:
                 c.outcome = AT_STOP
             else:
                 self._propose()

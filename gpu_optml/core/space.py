@@ -6,7 +6,9 @@ spelling that its library has.
 
 import math
 
-from .arrays import Array, namespace_of, product_for, reshaped, to_floats
+import numpy as np
+
+from .arrays import Array, copier_for, namespace_of, product_for, reshaped, to_floats
 
 
 class Space:
@@ -16,14 +18,15 @@ class Space:
         self.xp = xp = namespace_of(y0)
         self.shape, self.length, self.fields = y0.shape, math.prod(y0.shape), fields
         self.dot = product_for(y0)
+        self.copy = copier_for(y0)
         self._like = {"dtype": y0.dtype, "device": y0.device}
-        real = abs(xp.zeros(1, **self._like)).dtype
-        self.is_complex = real != y0.dtype
-        limits = xp.finfo(real)
+        limits = xp.finfo(y0.dtype)
+        self.is_complex = y0.dtype in (xp.complex128, xp.complex64)
+        real = abs(xp.zeros(1, **self._like)).dtype if self.is_complex else y0.dtype
         self.epsilon = float(limits.eps)
-        self._rtol = xp.asarray(rtol, dtype=real, device=y0.device)
+        self.rtol = xp.asarray(rtol, dtype=real, device=y0.device)
         # With atol = 0, a component that stays at zero would have the error 0/0.
-        self._atol = xp.asarray(atol + float(limits.smallest_normal), dtype=real, device=y0.device)
+        self.atol = xp.asarray(atol + float(limits.smallest_normal), dtype=real, device=y0.device)
 
     def zeros(self, *rows: int) -> Array:
         """A flat state, or several."""
@@ -33,12 +36,9 @@ class Space:
         """Host numbers, as an array that can multiply states."""
         return self.xp.asarray(values, copy=True, **self._like)
 
-    def copy(self, array: Array) -> Array:
-        return self.xp.asarray(array, copy=True)
-
     def tolerance(self, size: Array) -> Array:
-        tolerance = size * self._rtol
-        tolerance += self._atol
+        tolerance = size * self.rtol
+        tolerance += self.atol
         return tolerance
 
     def scaled(self, vector: Array, tolerance: Array) -> Array:
@@ -51,6 +51,8 @@ class Space:
 
     def peaks(self, vectors: list[Array], tolerance: Array) -> list[float]:
         """Field by field, each vector's largest entry in units of the tolerance."""
+        if isinstance(tolerance, np.ndarray) and self.fields == 1:
+            return [float((abs(v) / tolerance).max()) for v in vectors]
         xp, by_field = self.xp, (self.fields, self.length // self.fields)
         largest = [xp.max(reshaped(abs(v) / tolerance, by_field), axis=1) for v in vectors]
         return to_floats(reshaped(xp.stack(largest, axis=1), (-1,)))

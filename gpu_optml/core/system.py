@@ -58,6 +58,9 @@ class System(Protocol):
         if that makes f fail, the result is NaN.
         """
 
+    def is_outside(self, t: float, y: Array) -> bool:
+        """After f has raised an exception at y: whether that state is to blame."""
+
 
 class Attempt(NamedTuple):
     """Flat arrays. `state` is the caller's to keep."""

@@ -114,9 +114,9 @@ class PairStepper:
         self._table = space.weights(pair.matrix)
         self._weights = weights = space.copy(self._table)
         self._error_weights = weights[-1, :]
-        shaped = reshaped(k, (count, *space.shape))
+        shaped, fractions = reshaped(k, (count, *space.shape)), pair.fractions
         self._stages = [
-            (pair.fractions[i], weights[i, :i], k[:i, :], shaped[i, ...]) for i in range(1, count)
+            (fractions[i], weights[i, :i], k[:i, :], shaped[i, ...]) for i in range(1, count)
         ]
 
     def attempt(self, y: Array, c: Cursor) -> Attempt:
@@ -124,16 +124,22 @@ class PairStepper:
         dot, shape = space.dot, None if len(space.shape) == 1 else space.shape
         rhs = self._system.rhs(c.radius > 0 and h * c.radius > self._pair.stability_limit)
         at_switch, last = t < c.earliest or c.t_next > c.latest, self._stages[-1][1]
-        self._weights[...] = self._table * h
+        self._weights[...] = h
+        self._weights *= self._table
         for fraction, weights, earlier, slope in self._stages:
-            change = dot(weights, earlier)
+            stage = dot(weights, earlier)
             # y comes last, so that a stage is rounded once at its scale. Leaps amplify that.
-            stage = change + y
             if weights is last:
+                change, stage = stage, stage + y
                 y_new = space.copy(stage)
+            else:
+                stage += y
             if shape is not None:
                 stage = reshaped(stage, shape)
-            time = c.time_at(fraction) if at_switch or fraction >= 1.0 else t + fraction * h
+            if at_switch or fraction > 1.0:
+                time = c.time_at(fraction)
+            else:
+                time = c.t_next if fraction == 1.0 else t + fraction * h
             slope[...] = rhs(time, stage)
         return Attempt(y_new, change, self._last, dot(self._error_weights, self._slopes))
 

@@ -30,6 +30,7 @@ def from_version_1(record: Record, has_partial_files: bool) -> Record:
         "cursor": {name: record["cursor"][name] for name in LASTING if name in record["cursor"]},
         "job": record["job"] | {"data": {"sources": [], "checksums": {}}},
         "kept": [],
+        "modes": None,
         "finished": at_end and not has_partial_files,
         "replaceable": None,
         "ledger": ledger | {"controller": controller},

@@ -10,6 +10,8 @@ from .team import Team
 
 #: The most copies of the state that a run holds, temporaries included.
 _COPIES = {"fused": 14, "array": 20}
+#: For each value. Modes are float64 whatever the state is.
+_SPECTRAL_BYTES = {"fused": 22 * 8, "array": 28 * 8}
 #: On the host of a GPU run, while the initial state is worked out in float64.
 _HOST_BYTES_PER_VALUE = 24
 #: Of a table or an intermediate array: the engine's, and that of an evaluation on arrays.
@@ -31,6 +33,15 @@ def check_memory(
         _require(working, backend.gpu_memory, "GPU memory", kept)
     on_host += 8 * tables  # the grid keeps them in float64
     _require(on_host, free_host_memory() / team.node_size, "memory", kept)
+
+
+def check_room_for_modes(shape: tuple[int, ...], kept_bytes: int, backend: Backend) -> None:
+    """For exponential steps, before anything is allocated."""
+    needed = math.prod(shape) * (_SPECTRAL_BYTES[backend.engine] + kept_bytes)
+    if backend.gpu_memory is None:
+        _require(needed, free_host_memory(), "memory for exponential steps", kept_bytes)
+    else:
+        _require(needed, backend.gpu_memory, "GPU memory for exponential steps", kept_bytes)
 
 
 def _require(needed: int, free: float, what: str, kept: int) -> None:

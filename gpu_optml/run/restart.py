@@ -15,7 +15,8 @@ from .setup import Placement
 def capture(engine: Engine, snapshots: list[Array]) -> tuple[dict[str, Any], list[Array]]:
     """The engine's part of a checkpoint's record, and the checkpoint's states."""
     kept, cursor = engine.kept(), {name: getattr(engine.cursor, name) for name in LASTING}
-    return {"cursor": cursor, "kept": list(kept)}, [engine.state, *kept.values(), *snapshots]
+    record = {"cursor": cursor, "kept": list(kept), "modes": engine.modes()}
+    return record, [engine.state, *kept.values(), *snapshots]
 
 
 def restore(
@@ -28,6 +29,8 @@ def restore(
     engine.use(method)
     for name, value in record["cursor"].items():
         setattr(engine.cursor, name, value)
+    if record["modes"]:
+        engine.load_modes(record["modes"])
     kept = engine.kept()
     state = np.empty(engine.state.shape, record["job"]["options"]["dtype"])
     for index, array in enumerate([*(kept[name] for name in record["kept"]), *snapshots], 1):

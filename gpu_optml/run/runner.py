@@ -17,7 +17,7 @@ from ..core.loop import integrate
 from ..equations.algebra import needs_positive
 from ..equations.description import field_symbol
 from ..equations.forcing import Forcing
-from ..methods import METHODS
+from ..methods import BY_NAME
 from ..output.checkpoint import Checkpoint, save_checkpoint
 from ..output.layout import Layout
 from ..output.plot_data import PlotData
@@ -70,7 +70,7 @@ class Run:
         self.checkpoint_time: float | None = None
         self.setup_seconds = 0.0  # less the engine's first-use work, which may come later
 
-        self.controller = make_controller(options.control, leaps=True)
+        self.controller = make_controller(options.control, on_grid=True)
         self.ledger = Ledger(self.controller, engine)
         self.snapshots = None
         if keeps_snapshots(job):
@@ -211,7 +211,7 @@ class Run:
         self.taken, self.last_method = saved.record["snapshots"], saved.record["method"]
         self.ledger.load_state_dict(saved.record["ledger"])
         named = self.options.control.method
-        method = METHODS[self.last_method] if isinstance(named, str) else named
+        method = BY_NAME[self.last_method] if isinstance(named, str) else named
         restart.restore(saved, self.placement, method, self._snapshots_in_memory())
         if saved.path == self.options.checkpoint:
             self.checkpoint_time = self.engine.cursor.t

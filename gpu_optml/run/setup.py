@@ -7,6 +7,7 @@ from itertools import pairwise
 
 import numpy as np
 
+from ..backends.spectral.engine import SpectralEngine
 from ..core.engine import Engine
 from ..core.errors import InputError
 from ..core.memory import gigabytes
@@ -17,11 +18,13 @@ from ..discrete.lowering import lower
 from ..equations.description import Slab
 from ..equations.entry import Entry
 from ..equations.forcing import Forcing
+from ..methods.exponential import EXPONENTIAL
 from .backend import Backend, choose_backend
 from .job import Job, method_record
-from .memory import check_memory
+from .memory import check_memory, check_room_for_modes
 from .team import Team
 
+_NO_MODES = "exponential steps cannot solve this problem"
 _FEWEST_ROWS = 2  # on a rank
 _HALO_PASSES = 8  # between two exchanges. More would cost more in overlap than they save
 
@@ -54,6 +57,7 @@ def set_up(job: Job, team: Team) -> Placement:
         shape = (fields, slab.stop - slab.start + 2 * slab.halo, *row)
         kept = options.intervals + 1 if keeps_snapshots(job) else 0
         check_memory(program, shape, np.dtype(options.dtype).itemsize, kept, backend, team)
+        may_take_modes = _may_take_modes(job, backend, shape, kept, team)
         if team.leads and not job.saved:
             _check_disk(job)
     _check_agreement(job, backend, team)
@@ -63,6 +67,8 @@ def set_up(job: Job, team: Team) -> Placement:
     _check_mask(grid, team)
     with team.together():
         engine = _engine(job, backend, grid, y0, slabs, team)
+        if may_take_modes:
+            engine = _with_modes(job, engine, grid)
     return Placement(backend, engine, grid)
 
 
@@ -81,6 +87,35 @@ def _engine(
 
     joined = Slabs(team.comm, slabs, grid.program.wraps(grid.program.dimensions - 1))
     return SlabEngine(backend.fused_engine(grid, y0, goal, threads, joined), joined)
+
+
+def _may_take_modes(
+    job: Job, backend: Backend, shape: tuple[int, ...], kept: int, team: Team
+) -> bool:
+    """Whether exponential steps are wanted or may be chosen, and fit."""
+    control, itemsize = job.options.control, np.dtype(job.options.dtype).itemsize
+    is_needed = control.method == EXPONENTIAL.name
+    if is_needed and team.size > 1:
+        raise InputError(f"{_NO_MODES}: the transforms need the whole grid, so run without MPI")
+    if not is_needed and (
+        team.size > 1 or (control.method, control.controller) != ("auto", "learned")
+    ):
+        return False
+    try:
+        check_room_for_modes(shape, kept * itemsize, backend)
+    except InputError:
+        if is_needed:
+            raise
+        return False
+    return True
+
+
+def _with_modes(job: Job, inner: Engine, grid: Grid) -> Engine:
+    engine = SpectralEngine(inner, grid)
+    if job.options.control.method == EXPONENTIAL.name and engine.misfit:
+        inner.close()
+        raise InputError(f"{_NO_MODES}: {engine.misfit}. Leave the method to auto")
+    return engine
 
 
 def split(rows: int, ranks: int, halo: int) -> list[Slab]:

@@ -1,0 +1,123 @@
+"""Lets `auto` change over to exponential steps where they are cheaper, and back.
+
+Their cost is known, in evaluations, but not their length. So they get a trial when even a guess
+at their length promises a gain, and stay for as long as they beat the pace that they replaced.
+"""
+
+import math
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from ..core.arrays import Array
+from ..core.cursor import Cursor
+from ..core.plan import Log, Plan, Sensors
+from ..methods.exponential import EXPONENTIAL
+from .auto import Auto
+from .learned import Learned
+from .radius_watch import RadiusWatch
+from .settings import ControlSettings
+
+# In attempts.
+_TRIAL = 16  # the order and the step take about this many to rise
+_SHORTEST_STAY = 150  # before the other methods get a trial of their own
+_SHORTEST_RETURN = 16
+_PROMISE = 1.2  # the least gain that is worth a trial
+_PATIENCE = 0.7  # of the pace to beat, while the steps are still growing
+_LEAST_WORK = 3e8  # evaluations of values that a run must look like, to repay the libraries
+_FIRST_STEP = 0.03  # of the last one, since the first is of first order
+
+
+def _length_ratio(rtol: float) -> float:
+    """Of an exponential step to a Chebyshev step, whose error falls more slowly with h."""
+    return max(1.0, 0.35 * rtol**-0.15)
+
+
+@dataclass
+class _Stay:
+    is_exponential: bool = False
+    attempts: int = 0
+    work: float = 0.0  # of the whole run, in evaluations
+    pace_to_beat: float = 0.0
+    next_trial: float = 0.0  # of the other side, in work
+    # Of the last plan.
+    start: float = 0.0
+    evaluations_before: int = 0
+    pace: float = 0.0
+    step_cost: float = 0.0
+
+
+class ChangeOver:
+    def __init__(self, settings: ControlSettings) -> None:
+        self._stay, self._explicit = _Stay(), Auto(settings, thrifty=False)
+        self._exponential = Learned(EXPONENTIAL, settings, False, RadiusWatch())
+        self._cost = math.inf
+
+    @property
+    def accuracy(self) -> Array | None:
+        return self._running.accuracy
+
+    def plan(self, cursor: Cursor, sensors: Sensors) -> Plan:
+        if self._stay.is_exponential:
+            self._review_exponential(cursor, sensors)
+        elif self._stay.attempts >= _SHORTEST_RETURN:
+            self._review_explicit(cursor, sensors)
+        stay = self._stay
+        stay.start, stay.evaluations_before = cursor.t, cursor.evaluations
+        if not stay.is_exponential:
+            return self._explicit.plan(cursor, sensors)
+        self._cost = sensors.spectral_cost()
+        return self._exponential.plan(cursor, sensors, max(_TRIAL - stay.attempts, 0))
+
+    def learn(self, cursor: Cursor, log: Log) -> None:
+        stay = self._stay
+        work = cursor.evaluations - stay.evaluations_before
+        work = cursor.attempts * self._cost if stay.is_exponential else work
+        # A plan that a rejection has cut short counts for little.
+        weight = 1.0 if not stay.attempts else min(cursor.attempts / _TRIAL, 1.0)
+        stay.pace += weight * ((cursor.t - stay.start) / work - stay.pace)
+        stay.step_cost += weight * (work / cursor.attempts - stay.step_cost)
+        stay.attempts, stay.work = stay.attempts + cursor.attempts, stay.work + work
+        self._running.learn(cursor, log)
+
+    def state_dict(self) -> dict[str, Any]:
+        parts = {"explicit": self._explicit, "exponential": self._exponential}
+        return {"stay": asdict(self._stay), **{k: each.state_dict() for k, each in parts.items()}}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self._stay = _Stay(**state["stay"])
+        self._explicit.load_state_dict(state["explicit"])
+        self._exponential.load_state_dict(state["exponential"])
+
+    @property
+    def _running(self) -> Auto | Learned:
+        return self._exponential if self._stay.is_exponential else self._explicit
+
+    def _review_explicit(self, cursor: Cursor, sensors: Sensors) -> None:
+        stay = self._stay
+        # Most runs quicken as they go, so the present pace overrates the work that is left.
+        left = math.sqrt(stay.work * (sensors.t_end - cursor.t) / stay.pace) if stay.pace else 0.0
+        if stay.work < stay.next_trial or (stay.work + left) * sensors.size < _LEAST_WORK:
+            return
+        cost = sensors.spectral_cost()
+        is_worth_it = sensors.t_end - cursor.t > 2 * _TRIAL * cost * stay.pace
+        if is_worth_it and stay.step_cost * _length_ratio(sensors.rtol) > _PROMISE * cost:
+            self._exponential.restart()
+            cursor.proposal = _FIRST_STEP * cursor.h
+            self._change(wait=max(3 * stay.work, _SHORTEST_STAY * cost))
+
+    def _review_exponential(self, cursor: Cursor, sensors: Sensors) -> None:
+        stay, cost = self._stay, sensors.spectral_cost()
+        step = max(cursor.previous_step, cursor.proposal if cursor.error <= 1 else 0.0)
+        if stay.attempts < _TRIAL or sensors.t_end - cursor.t < 2 * _TRIAL * step:
+            return
+        is_young = stay.attempts < 3 * _TRIAL
+        pace = step / cost / _PATIENCE if is_young else stay.pace
+        is_long = sensors.t_end - cursor.t > _SHORTEST_STAY * step
+        if pace < stay.pace_to_beat:
+            self._change(wait=max(stay.work / 2, 10 * _TRIAL * cost))
+        elif stay.work > stay.next_trial and is_long:
+            self._change(wait=0.0)
+
+    def _change(self, wait: float) -> None:
+        stay = self._stay
+        self._stay = _Stay(not stay.is_exponential, 0, stay.work, stay.pace, stay.work + wait)

@@ -1,0 +1,98 @@
+"""What a method may ask of a problem whose linear part a transform diagonalises."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, Protocol, runtime_checkable
+
+from .arrays import Array
+from .cursor import Cursor
+
+
+class Outcome(NamedTuple):
+    """Of a formula at one place."""
+
+    results: Sequence[Any]
+    #: Their squared sizes are summed over all places.
+    squares: Sequence[Any] = ()
+    #: Of these, which are not negative, the largest is kept.
+    peaks: Sequence[Any] = ()
+
+
+#: Takes a `Maths`, the numbers and the arrays' values, and uses only arithmetic and `abs` besides.
+Formula = Callable[[Any, Sequence[Any], Sequence[Any]], Outcome]
+
+
+class Maths(Protocol):
+    def exp(self, x: Any) -> Any: ...
+
+    def maximum(self, a: Any, b: Any) -> Any: ...
+
+    def where_below(
+        self, x: Any, limit: float, rare: Callable[[], list[Any]], usual: list[Any]
+    ) -> list[Any]:
+        """The `rare` values where x is below the limit. Elsewhere they may not be worked out."""
+
+
+class Workspace(Protocol):
+    """Float64 arrays, and formulas that run over them place by place."""
+
+    def zeros(self, shape: tuple[int, ...], is_complex: bool = False) -> Array: ...
+
+    def apply(
+        self,
+        formula: Formula,
+        numbers: Sequence[float],
+        inputs: Sequence[Array],
+        outputs: Sequence[Array],
+    ) -> list[float]:
+        """Returns the sums of the squares, and then the peaks. An output may be an input too."""
+
+
+class Modes(Protocol):
+    """Of one field."""
+
+    #: In the form that the workspace's formulas take beside `zeros()`.
+    eigenvalues: Array
+
+    def zeros(self) -> Array: ...
+
+    def forward(self, values: Array, into: Array) -> None: ...
+
+    def backward(self, modes: Array) -> Array:
+        """It may overwrite `modes`, and its next call the result."""
+
+
+class SpectralSystem(Protocol):
+    workspace: Workspace
+    modes: Sequence[Modes]
+
+    def slopes(self, t: float) -> Array:
+        """At the values that `place` was last given."""
+
+    def place(self, field: int, values: Array) -> None: ...
+
+    def measure(self, field: int, error: Array) -> list[float]:
+        """Adds the error to the field's placed values, which makes them the attempt's result.
+
+        Returns its sum of squared errors and its peaks, as `error_test` has them.
+        """
+
+
+class SpectralStepper(Protocol):
+    def start(self, slope_time: float, t: float, state: Array) -> None:
+        """Forget all earlier steps. The system holds `state`, which is that at t."""
+
+    def attempt(self, c: Cursor) -> list[float]:
+        """Returns the error test's measures."""
+
+    def commit(self, c: Cursor) -> None: ...
+
+    def state_dict(self) -> dict[str, Any]: ...
+
+    def load_state_dict(self, state: dict[str, Any]) -> None: ...
+
+
+@runtime_checkable
+class SpectralMethod(Protocol):
+    """It has all of a `Method` but the scheme and the stepper."""
+
+    def spectral_stepper(self, system: SpectralSystem) -> SpectralStepper: ...
