@@ -61,6 +61,13 @@ def small_cases() -> list[Case]:
     def orbit(t: float, y: np.ndarray) -> np.ndarray:
         return np.concatenate([y[2:], -y[:2] / (y[:2] @ y[:2]) ** 1.5])
 
+    def arenstorf(t: float, y: np.ndarray) -> list:
+        moon, earth = 0.012277471, 0.987722529
+        near = earth / ((y[0] + moon) ** 2 + y[1] ** 2) ** 1.5
+        far = moon / ((y[0] - earth) ** 2 + y[1] ** 2) ** 1.5
+        along = y[0] + 2 * y[3] - near * (y[0] + moon) - far * (y[0] - earth)
+        return [y[2], y[3], along, y[1] * (1 - near - far) - 2 * y[2]]
+
     return [
         Case("decay to t = 1", lambda t, y: -y, np.ones(1), 1),
         Case("decay to t = 10", lambda t, y: -y, np.ones(1), 10),
@@ -69,6 +76,39 @@ def small_cases() -> list[Case]:
         Case("DETEST E2", van_der_pol, np.array([2.0, 0]), 20),
         Case("Lotka-Volterra", predation, np.array([10.0, 5]), 15),
         Case("Kepler, e = 0.5", orbit, np.array([0.5, 0, 0, math.sqrt(3)]), 20),
+        Case(
+            "Arenstorf", arenstorf, np.array([0.994, 0, 0, -2.0015851063790825]), 17.06521656015796
+        ),
+    ]
+
+
+def stiff_cases() -> list[Case]:
+    """From Hairer and Wanner, Solving Ordinary Differential Equations II, IV.10."""
+
+    def robertson(t: float, y: np.ndarray) -> list:
+        slow, back, fast = 0.04 * y[0], 1e4 * y[1] * y[2], 3e7 * y[1] ** 2
+        return [back - slow, slow - back - fast, fast]
+
+    def hires(t: float, y: np.ndarray) -> list:
+        bound = 280 * y[5] * y[7] - 1.81 * y[6]
+        return [
+            -1.71 * y[0] + 0.43 * y[1] + 8.32 * y[2] + 0.0007,
+            1.71 * y[0] - 8.75 * y[1],
+            -10.03 * y[2] + 0.43 * y[3] + 0.035 * y[4],
+            8.32 * y[1] + 1.71 * y[2] - 1.12 * y[3],
+            -1.745 * y[4] + 0.43 * y[5] + 0.43 * y[6],
+            0.69 * y[3] + 1.71 * y[4] - 0.43 * y[5] - 1.12 * y[6] - bound,
+            bound,
+            -bound,
+        ]
+
+    def van_der_pol(t: float, y: np.ndarray) -> list:
+        return [y[1], 1000 * (1 - y[0] ** 2) * y[1] - y[0]]
+
+    return [
+        Case("Robertson", robertson, np.array([1.0, 0, 0]), 1e11),
+        Case("HIRES", hires, np.array([1.0, 0, 0, 0, 0, 0, 0, 0.0057]), 321.8122),
+        Case("van der Pol, μ = 1,000", van_der_pol, np.array([2.0, 0]), 3000),
     ]
 
 

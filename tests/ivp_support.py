@@ -84,3 +84,8 @@ class Heat:
 
     def rate(self, k):
         return self.radius * np.sin(np.pi * k / self.n) ** 2
+
+
+def robertson(t, y):
+    slow, back, fast = 0.04 * y[0], 1e4 * y[1] * y[2], 3e7 * y[1] ** 2
+    return [back - slow, slow - back - fast, fast]

@@ -39,7 +39,7 @@ def test_a_terminal_event_ends_every_output_there(lib):
     result = solve_ivp(decay, (0, 9), lib([1]), dense_output=True, events=events, **TIGHT)
     assert (result.status, result.success) == (1, True)
     assert [len(times) for times in result.t_events] == [0, 1, 1]
-    assert result.y_events[0].shape == (0, 1)
+    assert result.y_events[0].shape == (0,)
     assert result.t[-1] == result.t_events[1][0] == result.sol.t_max == result.t_last
     assert_close(result.y[:, -1], [0.5], 1e-15)
 

@@ -86,8 +86,8 @@ def test_a_constant_solution_stays_constant(lib, start):
 @pytest.mark.parametrize("t_eval", [None, [2]])
 def test_an_empty_span_gives_y0(lib, t_eval):
     result = solve_ivp(decay, (2, 2), lib([1]), t_eval=t_eval, dense_output=True)
-    assert (result.success, list(result.t), result.nfev) == (True, [2], 0)
-    assert_close(result.y, [[1]], 0)
+    assert (result.success, list(result.t), result.nfev) == (True, t_eval or [2, 2], 0)
+    assert_close(result.y, [[1] * len(result.t)], 0)
     assert_close(result.sol(2), [1], 0)
 
 

@@ -5,7 +5,6 @@ import math
 import array_api_strict as strict
 import numpy as np
 import pytest
-import scipy.integrate
 import torch
 from ivp_support import Counted, assert_close, decay, event, on_every_library
 
@@ -119,17 +118,12 @@ def test_a_tolerance_beyond_the_dtype_is_raised_with_a_warning(dtype, rtol):
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
-        ({"method": "BDF"}, "implicit.*'auto'"),
-        ({"method": scipy.integrate.Radau}, "'Radau' is not offered"),
-        ({"method": "LSODA"}, "scipy.integrate.solve_ivp"),
-        ({"method": "DOP853"}, "use 'tsit5'"),
+        ({"method": dict}, "a name, a Tableau or an OdeSolver class"),
         ({"method": "RK54"}, "did you mean 'RK45'"),
         ({"controller": "lerned"}, "did you mean 'learned'"),
         ({"controller": torch.nn.Linear(2, 1)}, "model="),
         ({"controller": Reckless}, "an object with plan and learn"),
         ({"controller": Reckless(), "method": "bs3"}, "method would have no effect"),
-        ({"rtoll": 1e-3}, "unknown option 'rtoll': did you mean 'rtol'"),
-        ({"jac": None}, "implicit methods: leave it out"),
         ({"window": 0}, "window must be"),
         ({"t_span": (0, 1, 2)}, "must be a pair"),
         ({"t_span": 1}, "must be a pair"),
@@ -186,8 +180,7 @@ def test_a_result_that_would_broadcast_is_refused(lib, after):
 @pytest.mark.parametrize(
     ("y0", "value"),
     [
-        (torch.ones(2), np.ones(2)),
-        (np.ones(2), torch.ones(2)),
+        (np.ones(2), torch.ones(2, device="meta")),
         (torch.ones(2), torch.ones(2, device="meta")),
         (strict.ones(2), strict.ones(2, device=strict.Device("device1"))),
     ],

@@ -32,9 +32,10 @@ class HostLoopEngine(Engine):
     def run(self) -> None:
         cursor, stepping = self.cursor, self.stepping
         stepping.begin()
+        conclude, attempt, commit = stepping.conclude, self.attempt, self.commit
         while cursor.outcome == RUNNING:
-            if stepping.conclude(self.attempt()):
-                self.commit()
+            if conclude(attempt()):
+                commit()
 
     def log(self) -> Log:
         link = self.stepping.link
@@ -45,4 +46,4 @@ class HostLoopEngine(Engine):
 
 
 def _rows(flat: list[float], count: int, columns: int) -> np.ndarray:
-    return np.array(flat[: count * columns]).reshape(count, columns)
+    return np.fromiter(flat, float, count * columns).reshape(count, columns)

@@ -15,7 +15,7 @@ from ..core.delegation import Delegation
 from ..core.plan import Log, Plan
 from ..methods.chebyshev import RKC3
 from ..methods.guarded_solvers import GuardedSolver
-from ..methods.tables import TSIT5
+from ..methods.tables import PAIRS, TSIT5
 from .auto import Auto
 from .implicit_cost import Structure
 from .method_choice import Spectrum
@@ -33,7 +33,7 @@ _START_STEPS = 60  # in which a solver works up to its order and step
 _USUAL_STEPS = 1000  # in a stiff run
 _BOOKKEEPING = 6.0  # of one of our steps
 _BDF_COSINE = 0.7  # nearer the imaginary axis, BDF formulas of fifth order are unstable
-_TRIAL = 512  # steps before a solver's cost is judged
+_TRIAL, _STINT = 500, 1000  # steps before a solver's cost is judged, at first and after that
 
 
 @dataclass
@@ -66,7 +66,9 @@ class HandOver:
             self._hand_back(self._stint, cursor, engine)
         if self._stint is None:
             plan = self._auto.plan(cursor, engine)
-            solver = self._cheaper_solver(plan, cursor, engine) if plan.radius else None
+            solver, has_news = None, plan.radius and cursor.accepted > self._accepted
+            if has_news and (self._is_held(plan, cursor, engine) or plan.method.stabilised):
+                solver = self._cheaper_solver(cursor, engine)
             self._start, self._accepted, self._radius = cursor.t, cursor.accepted, plan.radius
             if solver is None:
                 return plan
@@ -77,48 +79,51 @@ class HandOver:
         stint = self._stint
         stint.t, stint.evaluations = cursor.t, cursor.evaluations
         stint.factorisations = engine.tally.factorisations
-        return Delegation(stint.solver, _TRIAL)
+        return Delegation(stint.solver, _STINT if stint.has_paid else _TRIAL)
 
     def learn(self, cursor: Cursor, log: Log) -> None:
         if self._stint is None:
             self._auto.learn(cursor, log)
 
-    def _cheaper_solver(
-        self, plan: Plan, cursor: Cursor, engine: DelegatingEngine
-    ) -> GuardedSolver | None:
-        """Than `plan`, given the steps that the last plan took."""
-        spectrum, elapsed = self._auto.spectrum(engine), cursor.t - self._start
-        accepted = cursor.accepted - self._accepted
-        if not (accepted and spectrum.radius):
-            return None
-        step, stable = elapsed / accepted, spectrum.stable_step(TSIT5.name)
+    def _is_held(self, plan: Plan, cursor: Cursor, engine: DelegatingEngine) -> bool:
+        """Whether the last plan's steps were as long as a pair's stability allows, or longer."""
+        spectrum, pair = self._auto.spectrum(engine), PAIRS.get(plan.method.name, TSIT5)
+        # A pair's far shorter limit on the imaginary axis also binds where nothing is stiff.
+        stable = max(spectrum.stable_step(pair.name), pair.stability_limit / plan.radius)
         # The radius of one moment may be a peak, so those before and after the plan must agree.
-        stable_steps = elapsed / stable * min(self._radius / plan.radius, 1.0)
-        remaining = engine.t_end - cursor.t
-        is_hopeless = cursor.evaluations > _WORTH_LOADING and remaining > _HOPELESS * stable
-        is_held = stable_steps > (_NEAR_THE_LIMIT if is_hopeless else _AT_THE_LIMIT) * accepted
+        stable_steps = (cursor.t - self._start) / stable * min(self._radius / plan.radius, 1.0)
+        is_long = cursor.evaluations > _WORTH_LOADING
+        is_hopeless = is_long and engine.t_end - cursor.t > _HOPELESS * stable
+        share = _NEAR_THE_LIMIT if is_hopeless else _AT_THE_LIMIT
+        is_held = stable_steps > share * (cursor.accepted - self._accepted)
         self._stiff_steps = self._stiff_steps + stable_steps if is_held else 0.0
-        if not (is_held or plan.method.stabilised) or cursor.evaluations < self._next_trial:
-            return None
-        if remaining < _WORTH_LOADING * stable / TSIT5.cost:
+        return is_held
+
+    def _cheaper_solver(self, cursor: Cursor, engine: DelegatingEngine) -> GuardedSolver | None:
+        spectrum, remaining = self._auto.spectrum(engine), engine.t_end - cursor.t
+        is_brief = remaining < _WORTH_LOADING * spectrum.pace(TSIT5.name, math.inf)
+        if is_brief or cursor.evaluations < self._next_trial:
             return None
         if not self._is_described:
             self._structure, self._is_described = self._describe(engine), True
         structure = self._structure
         if structure is None or (structure.width is None and engine.size > _LARGEST_DENSE):
             return None
-        names = structure.solvers
-        if spectrum.cosine < _BDF_COSINE:
-            names = tuple(name for name in names if name == "Radau")
+        # Stability hides the step that accuracy would allow, so both sides get a usual one.
+        taken = (cursor.t - self._start) / (cursor.accepted - self._accepted)
+        step = min(max(taken, remaining / _USUAL_STEPS), cursor.max_step)
+        steps = _START_STEPS + remaining / min(step, cursor.stiff_pulse)
+        affordable = _our_cost(spectrum, step, remaining) / (_GAIN * steps)
+        names = [
+            name
+            for name in structure.solvers
+            if structure.step_cost(name) < affordable
+            and (name == "Radau" or spectrum.cosine >= _BDF_COSINE)
+        ]
         if not names:
             return None
-        name = names[self._setbacks % len(names)]
-        # Stability hides the step that accuracy would allow, so both sides get a usual one.
-        step = min(max(step, remaining / _USUAL_STEPS), cursor.max_step)
-        steps = _START_STEPS + remaining / min(step, cursor.stiff_pulse)
-        if _GAIN * structure.step_cost(name) * steps > _our_cost(spectrum, step, remaining):
-            return None
-        return GuardedSolver(name, engine.goal, structure.fun, structure.options)
+        name, is_noisy = names[self._setbacks % len(names)], self._setbacks > 0
+        return GuardedSolver(name, engine.goal, structure.fun, structure.options, is_noisy)
 
     def _still_pays(self, stint: _Stint, cursor: Cursor, engine: DelegatingEngine) -> bool:
         has_failed = cursor.outcome == STALLED
@@ -131,9 +136,9 @@ class HandOver:
         spectrum = Spectrum(estimate.value, estimate.cosine, engine.t_end - engine.t_start)
         elapsed = cursor.t - stint.t
         step = elapsed / cursor.attempts
+        if step < TSIT5.stability_limit / spectrum.radius:
+            return False  # the stiffness is gone, or LSODA has stuck to its explicit formulas
         factorisations = engine.tally.factorisations - stint.factorisations
-        if not factorisations and step < spectrum.stable_step(TSIT5.name):
-            return False  # LSODA has turned to its explicit formulas, or never left them
         assert self._structure is not None
         algebra = self._structure.algebra_cost(stint.solver.name, cursor.attempts, factorisations)
         spent = cursor.evaluations - stint.evaluations + algebra
@@ -147,8 +152,9 @@ class HandOver:
             # The next solver gets a turn, once our steps have cost as much as this attempt.
             self._setbacks += 1
             wasted = cursor.evaluations - stint.evaluations
-            self._next_trial = cursor.evaluations + wasted * 2 ** (self._setbacks - 1)
-        self._stint, self._stiff_steps, self._radius = None, 0.0, 0.0
+            wait = min(wasted * 2 ** (self._setbacks - 1), cursor.evaluations)
+            self._next_trial = cursor.evaluations + wait
+        self._stint, self._stiff_steps, self._accepted = None, 0.0, cursor.accepted
         cursor.proposal = min(cursor.proposal, 1 / cursor.radius if cursor.radius else math.inf)
         cursor.proposal = cursor.h = max(cursor.proposal, 100 * math.ulp(cursor.t))
         self._auto.refresh(cursor, engine)

@@ -13,6 +13,9 @@ from .cursor import Cursor
 from .piece import Interpolant
 from .system import System
 
+#: A step's end, and the flat state there, which is the caller's to keep.
+Step = tuple[float, Array]
+
 
 @dataclass(slots=True)
 class Tally:
@@ -25,11 +28,11 @@ class Tally:
 class SolverStepper(Protocol):
     """Takes a solver's steps from one state up to the cursor's stop."""
 
-    def steps(self) -> Generator[tuple[float, Array], None, None]:
-        """Each step's end, and the flat state there, which is the caller's to keep.
+    def steps(self) -> Generator[Step, None, None]:
+        """Up to the stop, which only a run's last step may overshoot.
 
         It counts its work when it is closed, and a new call goes on from there. If it can take
-        no further step, it ends or raises `IntegrationError`. Only a run's last step may overshoot.
+        no further step, it ends or raises `IntegrationError`.
         """
 
     def piece(self, start: float, end: float) -> Interpolant:

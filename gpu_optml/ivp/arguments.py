@@ -2,41 +2,33 @@
 
 import math
 import warnings
-from collections.abc import Iterable
-from dataclasses import fields
-from functools import lru_cache
-from typing import Any
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple
 
 import numpy as np
 from array_api_compat import is_array_api_obj, is_jax_array, is_torch_array
 
-from ..control.factory import make_controller
-from ..control.settings import METHOD_NAMES, ControlSettings
 from ..core.arrays import Array, all_finite, namespace_of
-from ..core.errors import InputError, suggestion
+from ..core.errors import InputError
 from ..core.loop import Switch
-from ..core.plan import Controller
 from ..core.precision import smallest_rtol
 from ..core.system import Goal
-from ..methods.pairs import Tableau
 from .user_code import as_number, host_numbers
 
-_SCIPY_PAIRS = {"RK45": "dp5", "RK23": "bs3"}
-_IMPLICIT = (
-    "it is implicit. Leave method at 'auto', whose Chebyshev steps suit diffusion and other mildly "
-    "stiff problems; for a very stiff one, use scipy.integrate.solve_ivp"
-)
-_NOT_OFFERED = {
-    "BDF": _IMPLICIT,
-    "Radau": _IMPLICIT,
-    "LSODA": _IMPLICIT,
-    "DOP853": "use 'tsit5', or pass a higher-order pair as a Tableau",
-}
-_IMPLICIT_OPTIONS = ("jac", "jac_sparsity", "lband", "uband", "min_step")
 _HOST_TYPES = (np.ndarray, list, np.generic)
-_SETTINGS = {field.name for field in fields(ControlSettings)}
 # Stands in for an infinite end, with room for the arithmetic on it.
 FOREVER = 1e200
+
+
+class Request(NamedTuple):
+    """The problem as the user gave it, with its goal in forward time."""
+
+    fun: Callable[..., Any]
+    args: tuple
+    y0: Array
+    vectorized: bool
+    goal: Goal
+    sign: float
 
 
 def initial_state(y0: Any) -> Array:
@@ -54,8 +46,15 @@ def initial_state(y0: Any) -> Array:
         is_complex = xp.isdtype(y0.dtype, "complex floating")
         y0 = xp.astype(y0, xp.complex128 if is_complex else xp.float64)
     if not all_finite(y0):
-        raise InputError("y0 holds NaN or infinity: every entry must be finite")
+        raise InputError(
+            "y0 holds NaN or infinity. All components of the initial state `y0` must be finite."
+        )
     return y0
+
+
+def in_double(y0: Array) -> Array:
+    """A NumPy state as SciPy takes it. Another library's `fun` may need its own precision."""
+    return y0.astype(np.result_type(y0, float), copy=False) if isinstance(y0, np.ndarray) else y0
 
 
 def forward_goal(
@@ -129,51 +128,8 @@ def extra_arguments(args: Any) -> tuple:
     if args is None:
         return ()
     if not isinstance(args, Iterable):
-        raise TypeError(f"args must be a tuple: pass args=({args!r},)")
+        raise TypeError(f"Supplied 'args' cannot be unpacked. Pass a tuple: args=({args!r},)")
     return tuple(args)
-
-
-def controller_for(
-    controller: Any, method: Any, options: dict[str, Any], known: Iterable[str]
-) -> Controller:
-    """The controller that the arguments ask for. `known` are solve_ivp's named arguments."""
-    for name in options:
-        if name in _IMPLICIT_OPTIONS:
-            raise InputError(f"{name} belongs to SciPy's implicit methods: leave it out")
-        if name not in _SETTINGS:
-            raise InputError(f"unknown option {name!r}: {suggestion(name, [*known, *_SETTINGS])}")
-    if isinstance(controller, str):
-        settings = ControlSettings if options else _plain_settings
-        chosen = settings(controller, _method(method), **options)
-        return make_controller(chosen, leaps=False, thrifty="model" not in options)
-    if isinstance(controller, type) or not all(hasattr(controller, m) for m in ("plan", "learn")):
-        raise InputError(
-            f"controller must be a name or an object with plan and learn methods, not "
-            f"{controller!r}; a torch module goes in as model="
-        )
-    if method != "auto" or options:
-        raise InputError(
-            "your own controller makes the plans, so "
-            f"{next(iter(options), 'method')} would have no effect: leave it out"
-        )
-    return controller
-
-
-# Checking the settings anew would cost as much as a step.
-_plain_settings = lru_cache(ControlSettings)
-
-
-def _method(method: Any) -> str | Tableau:
-    if isinstance(method, Tableau):
-        return method
-    from_scipy = isinstance(method, type) and method.__module__.startswith("scipy.")
-    name = method.__name__ if from_scipy else str(method)
-    if name in _NOT_OFFERED:
-        raise InputError(f"method {name!r} is not offered: {_NOT_OFFERED[name]}")
-    if name not in METHOD_NAMES and name not in _SCIPY_PAIRS:
-        hint = suggestion(name, [*METHOD_NAMES, *_SCIPY_PAIRS])
-        raise InputError(f"unknown method {name!r}: {hint}")
-    return _SCIPY_PAIRS.get(name, name)
 
 
 def _tolerance(value: Any, name: str, y0: Array, least: float) -> float | Array:
@@ -190,7 +146,8 @@ def _tolerance(value: Any, name: str, y0: Array, least: float) -> float | Array:
             raise InputError("rtol must be finite")
         value = np.minimum(value, math.sqrt(namespace_of(y0).finfo(y0.dtype).max))
     if smallest < least:
-        warnings.warn(f"{name} is too small for {y0.dtype}: using {least:.3g}", stacklevel=4)
+        message = f"At least one element of {name} is too small for {y0.dtype}: using {least:.3g}"
+        warnings.warn(message, stacklevel=4)
     if isinstance(value, float) or value.ndim == 0:
         return max(float(value), least)
     try:

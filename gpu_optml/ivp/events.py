@@ -16,7 +16,7 @@ import numpy as np
 from ..backends.array.engine import ArrayEngine
 from ..core.arrays import Array
 from ..core.errors import InputError
-from ..core.piece import Piece
+from ..core.piece import Interpolant
 from ..core.system import Function
 from .user_code import as_number, of_state
 
@@ -56,7 +56,7 @@ class Event:
         return not (may_vanish and may_turn and c2 + c3 + c4 > self.noise)
 
     def zeros(
-        self, piece: Piece, times: list[float], values: list[float], origin: float
+        self, piece: Interpolant, times: list[float], values: list[float], origin: float
     ) -> Iterable[float]:
         """The zeros in the event's direction. One at `origin` counts, as it does in SciPy."""
         for (a, before), (b, after) in pairwise(zip(times, values, strict=True)):
@@ -64,7 +64,7 @@ class Event:
             if crosses and a < b and self.direction * (after - before) >= 0:
                 yield self._locate(piece, {a: before, b: after})
 
-    def _locate(self, piece: Piece, bracket: dict[float, float]) -> float:
+    def _locate(self, piece: Interpolant, bracket: dict[float, float]) -> float:
         from scipy.optimize import brentq
 
         def g(t: float) -> float:
@@ -89,7 +89,7 @@ class EventFinder:
         for event in self.events:
             event.value = event(t0, engine.flat_state)
 
-    def search(self, piece: Piece, y_end: Array) -> tuple[float, Array] | None:
+    def search(self, piece: Interpolant, y_end: Array) -> tuple[float, Array] | None:
         """Record the zeros in a step. Returns the time and state at which they end the run."""
         a, narrowest = piece.start, _NARROWEST * (piece.end - piece.start)
         narrowest = max(narrowest, 16 * math.ulp(a), 16 * math.ulp(piece.end))
@@ -117,13 +117,13 @@ class EventFinder:
             a = b
         return None
 
-    def _sample(self, piece: Piece, times: list[float], y_last: Array) -> list[list[float]]:
+    def _sample(self, piece: Interpolant, times: list[float], y_last: Array) -> list[list[float]]:
         inner = piece.at_each(times[1:-1])
         points = list(zip(times[1:], (inner[0, :], inner[1, :], inner[2, :], y_last), strict=True))
         return [[event.value, *[event(t, y) for t, y in points]] for event in self.events]
 
     def _record(
-        self, piece: Piece, times: list[float], samples: list[list[float]]
+        self, piece: Interpolant, times: list[float], samples: list[list[float]]
     ) -> tuple[float, Array] | None:
         zeros = []
         for event, values in zip(self.events, samples, strict=True):
@@ -147,5 +147,7 @@ def _event(function: Callable[..., Any], args: tuple, y0: Array, sign: float) ->
     direction = as_number(getattr(function, "direction", 0), "an event's direction")
     terminal = as_number(getattr(function, "terminal", None) or 0, "an event's terminal")
     if terminal < 0 or not terminal.is_integer():
-        raise InputError("an event's terminal must be a boolean or a positive integer")
+        raise InputError(
+            "The `terminal` attribute of each event must be a boolean or a positive integer"
+        )
     return Event(of_state(function, args, y0, sign), np.sign(direction), terminal or math.inf)

@@ -15,21 +15,19 @@ class MemoryGuard:
 
     def __init__(self, y: Array, dense: bool) -> None:
         self._y = namespace_of(y).asarray(y[:0], copy=True)  # for its device alone
-        self._state_bytes = _bytes_of(y)
-        self._saved = 0
-        self._next_check = _TRIFLE
+        self._state_bytes = _bytes_of(y) + _OVERHEAD
+        #: The caller counts the states that it saves, and asks for room once they are `due`.
+        self.states, self.due = 0, _TRIFLE / self._state_bytes
         self.complaint = (
             "keeping every step would exhaust the memory; pass t_eval with the times you need"
             + (", and no dense_output" if dense else "")
         )
 
-    def has_room_after(self, states: int) -> bool:
-        self._saved += states * self._state_bytes + _OVERHEAD
-        if self._saved < self._next_check:
-            return True
+    def has_room(self) -> bool:
+        saved = self.states * self._state_bytes
         # Joining the states into one array takes as much again, and the steps need some too.
-        room = free_bytes(self._y) - self._saved * 9 // 8 - 16 * self._state_bytes
-        self._next_check = self._saved + min(room // 4, max(self._saved // 4, _TRIFLE))
+        room = free_bytes(self._y) - saved * 9 // 8 - 16 * self._state_bytes
+        self.due = (saved + min(room // 4, max(saved // 4, _TRIFLE))) / self._state_bytes
         return room > _TRIFLE
 
 

@@ -32,6 +32,7 @@ from .user_code import on_columns
 _SCIPY_PAIRS = {"RK45": "dp5", "RK23": "bs3"}
 _SCIPY_SOLVERS = ("DOP853", "Radau", "BDF", "LSODA")
 _SETTINGS = {field.name for field in fields(ControlSettings)}
+_BATCH = 1000  # steps, whose states may be held before the memory guard counts them
 _CALLER = 4  # frames from a warning here up to the call of solve_ivp
 
 
@@ -100,7 +101,7 @@ class NamedSolver:
     solver: ScipySolver
 
     def plan(self, cursor: Cursor, sensors: Sensors) -> Delegation:
-        return Delegation(self.solver, 2**16)  # the log's rows need not pile up
+        return Delegation(self.solver, _BATCH)
 
     def learn(self, cursor: Cursor, log: Log) -> None:
         pass

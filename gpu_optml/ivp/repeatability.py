@@ -15,14 +15,14 @@ _SHARE_OF_TOLERANCE, _SHARE_OF_SLOPE = 0.1, 1e-3
 
 class RepeatCheck:
     def __init__(self, engine: ArrayEngine) -> None:
-        self._engine, self._cursor, self._due = engine, engine.cursor, _FIRST_CHECK
+        self._engine, self._cursor = engine, engine.cursor
+        #: The count of rejections from which it is worth asking.
+        self.due = _FIRST_CHECK
 
     def finds_noise(self, y: Array) -> bool:
         """After an accepted step, which has ended at y."""
         cursor = self._cursor
-        if cursor.rejected < self._due:
-            return False
-        self._due = _CHECK_RATIO * cursor.rejected
+        self.due = _CHECK_RATIO * cursor.rejected
         engine, space = self._engine, self._engine.space
         slope, tolerance = space.copy(engine.slope_at(y)), space.tolerance(abs(y))
         noise, speed = (space.mean(v, tolerance) for v in (engine.slope_at(y) - slope, slope))

@@ -1,29 +1,33 @@
 """The two ways to collect `t` and `y`: at every step, or at given times."""
 
 from bisect import bisect_right
+from collections.abc import Sequence
 from functools import cached_property, partial
 
 import numpy as np
 
 from ..core.arrays import Array, namespace_of, reshaped
-from ..core.piece import Piece
+from ..core.piece import Interpolant
 from .memory import require_room
 
 
 class EveryStep:
     """Keeps the state that each step ends with."""
 
+    #: `save` needs the interpolant of a step that ends after this.
+    next_time = np.inf
+
     def __init__(self) -> None:
         self._times: list[float] = []
         self._states: list[Array] = []
 
-    def looks_inside(self, end: float) -> bool:
-        """Whether `save` needs the interpolant of the step that ends here."""
-        return False
-
-    def save(self, end: float, y_end: Array, piece: Piece | None) -> None:
+    def save(self, end: float, y_end: Array, piece: Interpolant | None) -> None:
         self._times.append(end)
         self._states.append(y_end)
+
+    def save_all(self, ends: Sequence[float], states: Sequence[Array]) -> None:
+        self._times += ends
+        self._states += states
 
     def collected(self) -> tuple[np.ndarray, Array]:
         """The times, and a row for each."""
@@ -39,16 +43,14 @@ class AtTimes:
         shape, like = (len(times), y.shape[0]), {"dtype": y.dtype, "device": y.device}
         self._allocate = partial(namespace_of(y).empty, shape, **like)
         self._ahead = [*times.tolist(), np.inf]
-        self._count = 0
+        self._count, self.next_time = 0, self._ahead[0]
 
-    def looks_inside(self, end: float) -> bool:
-        return self._ahead[self._count] < end
-
-    def save(self, end: float, y_end: Array, piece: Piece | None) -> None:
-        low = self._count
-        if self._ahead[low] > end:
+    def save(self, end: float, y_end: Array, piece: Interpolant | None) -> None:
+        if self.next_time > end:
             return
-        self._count = high = bisect_right(self._ahead, end, low)
+        low = self._count
+        self._count = high = bisect_right(self._ahead, end, low, len(self._times))
+        self.next_time = self._ahead[high]
         if self._ahead[high - 1] == end:
             high -= 1
             self._rows[high, :] = y_end

@@ -1,6 +1,5 @@
 """Calls the user's functions in their terms, and checks what comes back."""
 
-import math
 from collections.abc import Callable
 from contextvars import copy_context
 from typing import Any
@@ -14,7 +13,9 @@ from ..core.system import Function
 
 # On their way out, the loop would take these for its own, or Python would replace them.
 _AMBIGUOUS = (StopIteration, IntegrationError)
-_NUMPY = np.empty(0)
+# What small systems return. In one dimension they hide no masks, and need no check for them.
+_SEQUENCES = {list, tuple, float, np.float64}
+_PLAIN = {*_SEQUENCES, np.ndarray}
 
 
 class UserError(Exception):
@@ -25,15 +26,20 @@ def right_hand_side(fun: Callable[..., Any], args: tuple, y0: Array, sign: float
     """`fun` in forward time, with results of y0's library, shape, dtype and device."""
     kind, shape, dtype, device = type(y0), y0.shape, y0.dtype, y0.device
     is_numpy = kind is np.ndarray
-    convert = _as_numpy if is_numpy else lambda value: _as_array(value, y0)
+    clock, array, short_cut = _clock(y0), np.array, _SEQUENCES if is_numpy and y0.ndim < 2 else ()
 
     def rhs(t: float, y: Array) -> Array:
         try:
-            value = fun(t, y, *args) if args else fun(t, y)
+            value = fun(clock(t), y, *args) if args else fun(clock(t), y)
         except _AMBIGUOUS as error:
             raise UserError(error) from None
-        if type(value) is not kind:
-            value = convert(value)
+        if type(value) in short_cut:
+            try:
+                value = array(value)
+            except ValueError:
+                value = as_array(value, y0)
+        elif type(value) is not kind:
+            value = as_array(value, y0)
         if (
             value.shape != shape
             or (value.dtype is not dtype and value.dtype != dtype)
@@ -45,11 +51,55 @@ def right_hand_side(fun: Callable[..., Any], args: tuple, y0: Array, sign: float
     return rhs if sign > 0 else lambda s, y: -rhs(-s, y)
 
 
+def on_copies(fun: Callable[..., Any], args: tuple, y0: np.ndarray) -> Function:
+    """`right_hand_side` for a caller that keeps both the argument and the result.
+
+    LSODA's steps cost little beyond their calls, so this makes none that it can avoid.
+    """
+    shape, dtype, one, array = y0.shape, y0.dtype, np.float64(1), np.array
+
+    def rhs(t: float, y: np.ndarray) -> np.ndarray:
+        try:
+            value = fun(one * t, y.copy(), *args) if args else fun(one * t, y.copy())
+        except _AMBIGUOUS as error:
+            raise UserError(error) from None
+        if type(value) in _PLAIN:
+            try:
+                slope = array(value)
+            except ValueError:
+                pass
+            else:
+                if slope.dtype is dtype and slope.shape == shape:
+                    return slope
+        return _conform(value, y0).copy()
+
+    return rhs
+
+
+def user_function(function: Callable[..., Any], args: tuple, y0: Array) -> Function:
+    """With the time's type and the `args` that the user expects."""
+    clock = _clock(y0)
+
+    def wrapped(t: float, y: Array) -> Any:
+        try:
+            return function(clock(t), y, *args)
+        except _AMBIGUOUS as error:
+            raise UserError(error) from None
+
+    return wrapped
+
+
+def _clock(y0: Array) -> Callable[[float], float]:
+    """Time is a NumPy float, so that 1/0 is infinite. Some libraries cannot multiply by one."""
+    is_known = isinstance(y0, np.ndarray) or is_torch_array(y0) or is_cupy_array(y0)
+    return np.float64 if is_known else float
+
+
 def on_columns(fun: Callable[..., Any], y0: Array) -> Callable[..., Any]:
     """A function that takes states as columns, as SciPy's `vectorized` says, on one state."""
 
     def single(t: float, y: Array, *args: Any) -> Array:
-        value = _as_array(fun(t, y[..., None], *args), y0)
+        value = as_array(fun(t, y[..., None], *args), y0)
         return value[..., 0] if value.shape == (*y0.shape, 1) else value
 
     return single
@@ -60,16 +110,11 @@ def of_state(function: Callable[..., Any], args: tuple, y0: Array, sign: float) 
 
     It gets a copy of the state, and runs under the caller's NumPy error settings.
     """
-    xp, shape, device, call = namespace_of(y0), y0.shape, y0.device, copy_context().run
-
-    def wrapped(s: float, y: Array) -> Any:
-        y = xp.asarray(y, device=device, copy=True)
-        try:
-            return call(function, sign * s, reshaped(y, shape), *args)
-        except _AMBIGUOUS as error:
-            raise UserError(error) from None
-
-    return wrapped
+    xp, shape, device = namespace_of(y0), y0.shape, y0.device
+    run, call = copy_context().run, user_function(function, args, y0)
+    return lambda s, y: run(
+        call, sign * s, reshaped(xp.asarray(y, device=device, copy=True), shape)
+    )
 
 
 def as_number(value: Any, source: str) -> float:
@@ -109,21 +154,10 @@ def _has_masked(values: Any, ndim: int) -> bool:
     return type(values) is not np.ndarray and np.ma.is_masked(values)
 
 
-def _as_numpy(value: Any) -> np.ndarray:
-    """`_as_array` with a short cut for lists, which is what small systems return."""
-    if type(value) in (list, tuple, float, np.float64):
-        try:
-            if (array := np.array(value)).ndim < 2:  # else its rows may have masks
-                return array
-        except ValueError:
-            pass
-    return _as_array(value, _NUMPY)
-
-
 def _conform(value: Any, y0: Array) -> Array:
-    xp, value = namespace_of(y0), _as_array(value, y0)
+    xp, value = namespace_of(y0), as_array(value, y0)
     if value.shape != y0.shape:
-        if math.prod(value.shape) != 1 or math.prod(y0.shape) != 1:
+        if _long_axes(value) != _long_axes(y0):
             raise InputError(
                 f"fun returned shape {tuple(value.shape)}, but y0 has shape {tuple(y0.shape)}: "
                 "return one derivative for each entry of y, in y's shape"
@@ -137,7 +171,11 @@ def _conform(value: Any, y0: Array) -> Array:
         return xp.astype(value, y0.dtype)
 
 
-def _as_array(value: Any, y0: Array) -> Array:
+def _long_axes(array: Array) -> list[int]:
+    return [extent for extent in array.shape if extent != 1]
+
+
+def as_array(value: Any, y0: Array) -> Array:
     xp = namespace_of(y0)
     if value is None:
         raise InputError("fun returned None: it must return the derivative")
@@ -146,13 +184,15 @@ def _as_array(value: Any, y0: Array) -> Array:
             "fun returned a tensor that requires gradients, and solve_ivp does not differentiate: "
             "call it under torch.no_grad(), or return result.detach()"
         )
-    if xp is np and not (is_torch_array(value) or is_cupy_array(value)):
+    if xp is np and not is_cupy_array(value) and (not is_torch_array(value) or value.is_cpu):
         return host_numbers(value, "fun's result", complex_ok=True)
     if isinstance(value, list | tuple):
-        return xp.stack([_as_array(part, y0) for part in value])
+        return xp.stack([as_array(part, y0) for part in value])
     if isinstance(value, int | float | complex):
         dtype = xp.complex128 if isinstance(value, complex) else y0.dtype
         return xp.asarray(value, dtype=dtype, device=y0.device)
+    if isinstance(value, np.ndarray | np.generic) and is_torch_array(y0) and y0.is_cpu:
+        return xp.asarray(host_numbers(value, "fun's result", complex_ok=True), copy=True)
     if not isinstance(value, type(y0)) or value.device != y0.device:
         raise InputError(
             f"fun returned {_describe(value)}, but y0 is {_describe(y0)}: "

@@ -15,13 +15,19 @@ import numpy as np
 
 from ..core.arrays import Array, to_host
 from ..core.cursor import Cursor
-from ..core.delegation import Tally
+from ..core.delegation import Step, Tally
 from ..core.error_test import STRICT, ErrorTest
 from ..core.errors import IntegrationError
 from ..core.piece import Interpolant
 from ..core.precision import is_single
 from ..core.system import Function, Goal, System
-from .scipy_solvers import HostCopies, ScipySolver, confined, single_precision_jacobian, solver_class
+from .scipy_solvers import (
+    HostCopies,
+    ScipySolver,
+    confined,
+    single_precision_jacobian,
+    solver_class,
+)
 
 _PULSE_OVERLAP = 0.9  # a multistep solver samples only the ends of its steps
 # The next look at the motion comes before it can have faded below the tolerance.
@@ -33,6 +39,10 @@ _LEAST_SHARE = 1e-8  # of the tolerance, as in `error_test`
 _SEED_SHARE = 1e-6
 # Below this share of t, a step may be closing in on a jump in f. No tight tolerance gets across.
 _JUMP_WIDTH = 1e-5
+# Above this, multistep formulas mistime an ignition or a front by far more than a pair does. The
+# solver's rtol lies halfway between the goal's and this, in digits.
+_SOUND_RTOL = 1e-6
+_LEAST_NOISE = 2e-13  # from the solver's own algebra, relative to the largest component
 _FINEST_RTOL = 1e-13  # that SciPy takes without a warning, with some room
 
 
@@ -44,6 +54,8 @@ class GuardedSolver:
     goal: Goal
     fun: Function
     options: dict[str, Any]
+    #: Whether to expect the rounding of the largest component in all the others.
+    is_noisy: bool = False
 
     def start(self, system: System, y: Array, c: Cursor, tally: Tally) -> "GuardedStepper":
         return GuardedStepper(self, system, y, c, tally)
@@ -52,12 +64,15 @@ class GuardedSolver:
 class Tolerances:
     """`rtol` and `atol` are the solver's, and never looser than the goal's."""
 
-    def __init__(self, goal: Goal, size: int, epsilon: float, takes_mean: bool) -> None:
+    def __init__(self, method: GuardedSolver, size: int, epsilon: float) -> None:
+        goal, takes_mean, is_noisy = method.goal, method.name != "LSODA", method.is_noisy
         self._rtol = float(np.min(to_host(goal.rtol)))
         self._atol = to_host(goal.atol).astype(float) + np.finfo(float).tiny ** 0.5
         self._test = ErrorTest.make(STRICT, 0, size, 1, self._rtol, epsilon)
         # With this much less, a root mean square bounds the largest component.
         self._loosest = 1 / math.sqrt(size) if takes_mean else 1.0
+        self._loosest *= min(math.sqrt(_SOUND_RTOL / self._rtol), 1.0)
+        self._noise = self._test.round_off if is_noisy else _LEAST_NOISE
         self.rtol, self.atol = np.zeros(()), np.zeros(size)
 
     def follow(self, y: np.ndarray, change: np.ndarray, t: float, h: float) -> float:
@@ -69,11 +84,10 @@ class Tolerances:
         motion = float((abs(change) / (self._atol + self._rtol * size)).max())
         share = self._test.share * motion + _LEAST_SHARE
         slack = 1 + (_JUMP_WIDTH * t / h) ** 2
-        noise = self._test.round_off
         rtol = self._rtol * min(share * slack, 1.0) * self._loosest
-        self.rtol[...] = max(rtol, min(noise, self._rtol), _FINEST_RTOL)
+        self.rtol[...] = max(rtol, min(self._test.round_off, self._rtol), _FINEST_RTOL)
         atol = self._atol * (min(min(share, _SEED_SHARE) * slack, 1.0) * self._loosest)
-        np.minimum(atol + noise * size.max(), self._atol, out=self.atol)
+        np.minimum(atol + self._noise * size.max(), self._atol, out=self.atol)
         return min(motion, 1 / _FINEST_RTOL)
 
 
@@ -88,9 +102,7 @@ class GuardedStepper:
         # LSODA starts with explicit steps, which must be stable.
         first_step = min(c.proposal, 1 / c.radius if c.radius else math.inf)
         first_step = max(first_step, 100 * math.ulp(c.t))
-        self._tolerances = Tolerances(
-            method.goal, space.length, space.epsilon, takes_mean=method.name != "LSODA"
-        )
+        self._tolerances = Tolerances(method, space.length, space.epsilon)
         fun = self._guarded(method.fun, system)
         with np.errstate(all="ignore"):
             self._tolerances.follow(self._y, first_step * fun(c.t, self._y), c.t, first_step)
@@ -108,7 +120,7 @@ class GuardedStepper:
         solver = ScipySolver(solver_class(method.name), fun, options, counts_calls=False)
         self._stepper = solver.start(system, y, c, tally)
 
-    def steps(self) -> Generator[tuple[float, Array], None, None]:
+    def steps(self) -> Generator[Step, None, None]:
         with warnings.catch_warnings(), np.errstate(all="ignore"):
             warnings.filterwarnings("ignore", module=r"scipy\.(integrate\._ivp|linalg)")
             try:

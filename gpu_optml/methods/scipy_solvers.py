@@ -11,7 +11,7 @@ import numpy as np
 
 from ..core.arrays import Array, namespace_of, to_host
 from ..core.cursor import Cursor
-from ..core.delegation import Tally
+from ..core.delegation import Step, Tally
 from ..core.differences import difference_jacobian
 from ..core.errors import IntegrationError
 from ..core.system import Function, System
@@ -102,7 +102,7 @@ class ScipyStepper:
                 self._solver.fun_single = fun
         self._counted = (0, 0, 0)
 
-    def steps(self) -> Generator[tuple[float, Array], None, None]:
+    def steps(self) -> Generator[Step, None, None]:
         solver, sign, copies = self._solver, self._sign, self._copies
         step, is_native, stop = self._step, copies.is_native, self._cursor.stop
         reached, idle, is_short = self._cursor.t, 0, solver.n <= _SHORT
@@ -121,6 +121,8 @@ class ScipyStepper:
                 if t > reached:
                     reached, idle = t, 0
                     yield t, y if is_native else copies.from_host(y)
+                    if t >= stop:
+                        return
                 else:
                     idle += 1
             raise self._failure("takes steps too short for t, so the solution may blow up here")

@@ -8,14 +8,15 @@ import numpy as np
 from array_api_compat import is_cupy_array, is_torch_array
 
 from ...core.arrays import Array, all_finite, larger_size, reshaped
-from ...core.error_test import MEAN, PEAKS, SIZE, STRICT, USUAL_PEAK
+from ...core.error_test import MEAN, PEAKS, SIZE, SQUARES, STRICT, USUAL_PEAK
 from ...core.errors import IntegrationError
 from ...core.first_step import hairer_step
-from ...core.piece import Piece
+from ...core.piece import Interpolant, Piece
 from ...core.space import Space
-from ...core.system import Attempt, Function, Goal, Method, Radius, Stepper
+from ...core.system import Attempt, Function, Goal, Growth, Method, Radius, Stepper
 from ..host_loop import HostLoopEngine
 from .radius import RadiusEstimator
+from .short_states import ShortMeasures, is_short
 from .system import FunctionSystem
 
 # Giving up takes this many non-finite attempts in a row that barely move the state.
@@ -44,7 +45,7 @@ class ArrayEngine(HostLoopEngine):
         y0: Array,
         goal: Goal,
         bound: Callable[[float, Array], Radius] | None = None,
-        growth: Callable[[float, Array], float] = lambda t, y: 0.0,
+        growth: Callable[[float, Array], Growth] = lambda t, y: Growth(),
         fields: int = 1,
         proven: bool = True,
     ) -> None:
@@ -62,6 +63,7 @@ class ArrayEngine(HostLoopEngine):
 
         self.flat_state = reshaped(space.copy(y0), (space.length,))
         self._system = FunctionSystem(fun, space, self.cursor, lambda: self.flat_state)
+        self._measure = ShortMeasures(space) if is_short(y0, space) else None
         self._carry = space.zeros() if self.compensated else None
         self._slope: Array | None = None
         self._attempt: Attempt | None = None
@@ -85,6 +87,13 @@ class ArrayEngine(HostLoopEngine):
         self._slope = self._stepper.kept["slope"]
         self._slope[...] = slope
 
+    def forget_method(self) -> None:
+        """The state is about to move on without it, so nothing that it keeps will hold."""
+        vars(self).pop("_stepper", None)
+        self.method = self._slope = self._attempt = None
+        if self._carry is not None:
+            self._carry[...] = 0.0
+
     def refresh_slope(self) -> None:
         self._known_slope()[...] = self.slope_at(self.flat_state)
 
@@ -93,16 +102,21 @@ class ArrayEngine(HostLoopEngine):
             super().run()
 
     def attempt(self) -> list[float]:
-        space, c, y = self.space, self.cursor, self.flat_state
+        c, y = self.cursor, self.flat_state
         self._attempt, self._start = None, c.t  # frees the last attempt's arrays
-        self._attempt = y_new, change, slope, error = self._stepper.attempt(y, c)
+        self._attempt = attempt = self._stepper.attempt(y, c)
+        measures = (self._measure or self._measure_arrays)(y, attempt)
+        if math.isnan(measures[SQUARES]):
+            self._check_progress()
+        return measures
+
+    def _measure_arrays(self, y: Array, attempt: Attempt) -> list[float]:
+        space, (y_new, change, slope, error) = self.space, attempt
         tolerance = space.tolerance(larger_size(space.xp, y, y_new))
         scaled = space.scaled(error, tolerance)
         # The second term turns an infinite state, which would pass any test, into NaN.
         squares = float(space.dot(scaled, scaled) + 0.0 * space.dot(scaled, tolerance))
         del scaled
-        if math.isnan(squares):
-            self._check_progress()
         if not 0 < squares < math.inf or self._mean_decides(change, tolerance):
             return [squares, *self._no_peaks]
         # The size comes from both ends' peaks, since keeping it would take one more array.
@@ -124,7 +138,7 @@ class ArrayEngine(HostLoopEngine):
         self.flat_state = y_new
         self._stepper.commit()
 
-    def piece(self) -> Piece:
+    def piece(self) -> Interpolant:
         """For `on_step`: the solution inside the step."""
         start, end = self._start, self.cursor.t
         return Piece(start, end, self.flat_state, self._stepper.interpolant(end - start))
@@ -135,7 +149,10 @@ class ArrayEngine(HostLoopEngine):
 
     def first_step(self, error_order: int) -> float:
         y, slope = self.flat_state, self._known_slope()
-        norm = partial(self.space.mean, tolerance=self.space.tolerance(abs(y)))
+        tolerance = self.space.tolerance(abs(y))
+        if self.counted != self.size:
+            tolerance *= math.sqrt(self.counted / self.size)
+        norm = partial(self.space.mean, tolerance=tolerance)
         with np.errstate(all="ignore"):
             return hairer_step(self._system.evaluate, norm, self.cursor, y, slope, error_order)
 
@@ -157,8 +174,8 @@ class ArrayEngine(HostLoopEngine):
         self._estimator = None  # a resumed run would lack its mode
         return self._estimate(afresh=False)
 
-    def hidden_growth(self) -> float:
-        return self._growth(self.cursor.t, self.state)
+    def hidden_growth(self) -> Growth:
+        return self._growth(self._slope_time(), self.state)
 
     def close(self) -> None:
         # These refer back to the engine, which would keep its arrays until the next collection.

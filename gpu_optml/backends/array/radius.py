@@ -5,12 +5,15 @@ import math
 
 import numpy as np
 
-from ...core.arrays import Array, namespace_of, product_for
+from ...core.arrays import Array, Namespace, all_finite, namespace_of, product_for
+from ...core.differences import difference_jacobian
 from ...core.system import Function, Goal, Radius
 
 _MOST_ITERATIONS = 12
 _SETTLED = 0.003  # relative change between two iterations
 _ROUGHLY_SETTLED = 0.03  # off the real axis, where the radius only guides the choice of a pair
+_SMALL = 2**12  # values, up to which time counts for more than one more array
+_TINY = 8  # values, up to which the whole Jacobian costs less than iterating
 _FLAT = 1e-6  # sin² of an angle that finite differences cannot resolve
 _ALIGNED = 0.99  # the least cosine between v and -Jv that counts as a real, negative eigenvalue
 
@@ -29,6 +32,8 @@ class RadiusEstimator:
 
     def stir(self, error: Array) -> None:
         """Start the next estimate from an attempt's error too."""
+        if _is_tiny(error):
+            return
         with np.errstate(all="ignore"):
             if not 0 < (length := _length(error)) < math.inf:
                 return
@@ -40,16 +45,19 @@ class RadiusEstimator:
 
     def estimate(self, t: float, y: Array, slope: Array) -> Radius:
         """Goes on from the mode that the last call found."""
+        if _is_tiny(y):
+            return self._from_eigenvalues(t, y, slope)
         if self._mode is None:
             self._mode, self._radius = _rough_vector(y), math.nan
         before, eigenvalue = None, complex(math.nan)
         with np.errstate(all="ignore"):
             length = _length(self._mode)
+            sizes = self._natural_sizes(y) if 0 < y.shape[0] <= _SMALL else None
             for _ in range(_MOST_ITERATIONS):
                 if not 0 < length < math.inf:
                     break
                 direction, self._mode = self._mode / length, None
-                self._mode = self._jacobian_times(t, y, slope, direction)
+                self._mode = self._jacobian_times(t, y, slope, direction, sizes)
                 previous, self._radius = self._radius, (length := _length(self._mode))
                 along = _dot(direction, self._mode)
                 if -along > _ALIGNED * length:
@@ -63,32 +71,55 @@ class RadiusEstimator:
                         break
                 before = direction
         if not (0 < length < math.inf and 0 < abs(eigenvalue) < math.inf):
-            self._mode = None
-            return Radius(math.nan, is_bound=False)
-        return Radius(abs(eigenvalue), False, -eigenvalue.real / abs(eigenvalue))
+            self._mode, eigenvalue = None, complex(math.nan)
+        return _radius(eigenvalue)
 
-    def _jacobian_times(self, t: float, y: Array, slope: Array, direction: Array) -> Array:
+    def _from_eigenvalues(self, t: float, y: np.ndarray, slope: np.ndarray) -> Radius:
+        """These hold where iteration is misled by units, as of a position and a velocity."""
+        with np.errstate(all="ignore"):
+            shifts = np.finfo(y.dtype).eps ** (1 / 3) * self._natural_sizes(y)
+            jacobian = difference_jacobian(self._fun, t, y, slope, shifts)
+        if not all_finite(jacobian):
+            return _radius(math.nan)
+        return _radius(max(np.linalg.eigvals(jacobian).tolist(), key=abs))
+
+    def _natural_sizes(self, y: Array) -> Array:
         xp = namespace_of(y)
         size = xp.abs(y)
         atol = xp.asarray(self._goal.atol, dtype=size.dtype, device=y.device)
         # A component's natural size is atol / rtol, unless one of the two is extreme.
         largest = max(float(xp.max(size)), 1e3 * float(xp.min(atol)))
-        size += xp.clip(atol / self._goal.rtol, None, largest)
+        size += xp.minimum(atol / self._goal.rtol, xp.full_like(atol, largest))
         size += 1e-6 * _length(size) / math.sqrt(y.shape[0])
-        relative = _length(direction / size) / math.sqrt(y.shape[0])
-        del size
+        return size
+
+    def _jacobian_times(
+        self, t: float, y: Array, slope: Array, direction: Array, sizes: Array | None
+    ) -> Array:
+        xp = namespace_of(y)
+        relative = _length(direction / (self._natural_sizes(y) if sizes is None else sizes))
+        relative /= math.sqrt(y.shape[0])
         if not 0 < relative < math.inf:
             return direction * math.nan
         step = float(xp.finfo(y.dtype).eps) ** (1 / 3) / relative
         probe = y + step * direction
-        if xp.isdtype(y.dtype, "complex floating") or not xp.any((probe < 0) != (y < 0)):
+        if _is_complex(xp, y) or not xp.count_nonzero(crosses := (probe < 0) != (y < 0)):
             return (self._fun(t, probe) - slope) / step
         # A concentration may not turn negative: move each component away from zero, in one
         # probe or the other.
-        crosses = (probe < 0) != (y < 0)
         outer = xp.asarray(self._fun(t, xp.where(crosses, y, probe)), copy=True)
         probe = xp.where(crosses, y - step * direction, y)
         return (outer - self._fun(t, probe)) / step
+
+
+def _is_tiny(y: Array) -> bool:
+    return isinstance(y, np.ndarray) and 0 < len(y) <= _TINY
+
+
+def _radius(eigenvalue: complex) -> Radius:
+    if not abs(eigenvalue) > 0:
+        return Radius(math.nan, is_bound=False)
+    return Radius(abs(eigenvalue), False, -eigenvalue.real / abs(eigenvalue))
 
 
 def _rough_vector(like: Array) -> Array:
@@ -115,9 +146,14 @@ def _ritz_value(overlap: float, back: float, along: float, stretch: float) -> co
 
 def _dot(a: Array, b: Array) -> float:
     xp, product = namespace_of(a), product_for(a)
-    if xp.isdtype(a.dtype, "complex floating"):
+    if _is_complex(xp, a):
         return float(xp.real(product(xp.conj(a), b)))
     return float(product(a, b))
+
+
+def _is_complex(xp: Namespace, array: Array) -> bool:
+    """`isdtype` costs more than a product of short vectors."""
+    return array.dtype not in (xp.float64, xp.float32)
 
 
 def _length(vector: Array) -> float:

@@ -31,6 +31,9 @@ class FunctionSystem:
         self._cursor.evaluations += 1
         return reshaped(self.rhs(wild)(t, reshaped(y, self.space.shape)), y.shape)
 
+    def is_outside(self, t: float, y: Array) -> bool:
+        return not self._raises(t, self.space.copy(self._state())) and self._raises(t, y)
+
     def _far_out(self, t: float, y: Array) -> Array:
         """A state outside the domain of `fun` gives NaN.
 
@@ -40,7 +43,7 @@ class FunctionSystem:
         try:
             return self._fun(t, y)
         except Exception:
-            if self._raises(t, self.space.copy(self._state())) or not self._raises(t, y):
+            if not self.is_outside(t, y):
                 raise
         return reshaped(self._state() * math.nan, self.space.shape)
 
