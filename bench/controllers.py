@@ -1,243 +1,175 @@
-"""Compares controllers by their evaluations, which do not depend on the machine.
+"""Compares controllers and methods by their evaluations, which do not depend on the machine.
 
-python -m bench.controllers [gains] [learning] [auto] [settings]
+python -m bench.controllers [rkc] [auto] [model] [leaps]
 """
 
 import argparse
-import itertools
 from collections.abc import Callable, Iterable
-from functools import cache
+from functools import cache, partial
 
 import numpy as np
+import scipy.integrate
+import torch
 
-from gpu_optml import solve_ivp
-from gpu_optml.backends.array.engine import ArrayEngine
-from gpu_optml.control.fixed_rules import FixedRule, pi_rule
-from gpu_optml.control.leaps.advisor import Advisor, Prior
-from gpu_optml.control.leaps.ladder import ladder_for
-from gpu_optml.control.learned import Learned
-from gpu_optml.control.settings import MODEL_NAMES, ControlSettings
-from gpu_optml.core import rules
-from gpu_optml.core.engine import Task
-from gpu_optml.core.loop import integrate
-from gpu_optml.methods.tables import METHODS, RKF45
+from gpu_optml import solve, solve_ivp
+from gpu_optml.methods.tables import PAIRS
 
 from .processes import print_table
-from .suite import controller_suite, held_out
+from .suite import chebyshev_problems, controller_suite, held_out, not_diffusive
 
-TOLERANCES = (1e-4, 1e-6, 1e-8)
-SUITE, HELD_OUT = controller_suite(), held_out()
-CASES = SUITE | HELD_OUT
-# The fixed weights are the best of these, over the very runs that they are judged on.
-FIXED_PRIORS = [
-    Prior(*values)
-    for values in itertools.product((0.1, 0.2, 0.4, 0.6), (0.0, 0.15, 0.3), (1.0, 0.5), (0.0, 0.75))
-]
+RKC_PROBLEMS, NOT_DIFFUSIVE = chebyshev_problems(), not_diffusive()
+CASES = controller_suite() | held_out() | RKC_PROBLEMS | NOT_DIFFUSIVE
+STIFF = ["the study's", "nonlinear diffusion", "coarsening", "driven heat", "van der Pol"]
+STIFF += ["Fisher front", "nonlinear conduction"]
+TOLERANCES, ERRORS = (1e-3, 1e-6, 1e-8), (1e-4, 1e-6)
+LEAP_GRIDS = {"allen-cahn": 128, "brusselator": 64, "coarsening": 64, "travelling-front": None}
+
+Run = tuple[int, np.ndarray]  # the evaluations, and the final state
+
+
+class Untrained(torch.nn.Module):
+    """Leaves theory's factors as they are."""
+
+    def forward(self, features):
+        return 0 * features[:, 0]
+
+
+#: The model is named, so that it trains however small the problem is.
+CONTROLS = {
+    "default": {},
+    "pi": {"controller": "pi"},
+    "trained": {"model": "logistic"},
+    "untrained": {"model": Untrained()},
+}
 
 
 @cache
-def solved(name, method, controller, tolerance):
-    """The evaluations, and the values at ten saved times."""
+def ours(name: str, method: str, control: str, tolerance: float) -> Run:
     case = CASES[name]
-    times = np.linspace(0, case.t_end, 11)[1:]
     result = solve_ivp(
-        case.fun, (0, case.t_end), case.y0, method, times,
-        controller=controller, rtol=tolerance, atol=tolerance,
+        case.fun, (0, case.t_end), case.y0, method, [case.t_end],
+        rtol=tolerance, atol=tolerance, **CONTROLS[control],
     )  # fmt: skip
-    return result.nfev, result.y
+    assert result.success, result.message
+    return result.nfev, result.y_last
 
 
-def largest_error(name, method, controller, tolerance):
-    """In units of the tolerance, over all components and saved times."""
-    exact = solved(name, "tsit5", "pi", 1e-13)[1]
-    return abs(solved(name, method, controller, tolerance)[1] - exact).max() / tolerance
+@cache
+def with_rkc(name: str, tolerance: float) -> Run:
+    from extensisq import SSV2stab
+
+    case, calls = CASES[name], []
+
+    def fun(t, y):  # SSV2stab leaves its probes for the radius out of nfev
+        calls.append(t)
+        return case.fun(t, y.reshape(case.y0.shape)).ravel()
+
+    result = scipy.integrate.solve_ivp(
+        fun, (0, case.t_end), case.y0.ravel(), SSV2stab, [case.t_end],
+        rtol=tolerance, atol=tolerance,
+    )  # fmt: skip
+    return len(calls), result.y.reshape(case.y0.shape)
 
 
-def geometric_mean(values: Iterable[float]) -> float:
-    return float(np.exp(np.mean(np.log(list(values)))))
+def final_error(name: str, state: np.ndarray) -> float:
+    return abs(state - ours(name, "tsit5", "pi", 1e-12)[1]).max()
 
 
-def gains():
-    def gain(name, tolerance):
-        return (
-            solved(name, "rkf45", "pi", tolerance)[0]
-            / solved(name, "rkf45", "learned", tolerance)[0]
-        )
+def at_equal_error(name: str, run: Callable[[float], Run]) -> np.ndarray:
+    """The evaluations at each of ERRORS, interpolated between runs but never extrapolated."""
+    points = []
+    for tolerance in 10.0 ** -np.arange(2, 12):
+        evaluations, state = run(tolerance)
+        points.append((final_error(name, state), evaluations))
+        if points[-1][0] < min(ERRORS):
+            break
+    errors, costs = np.log(sorted(points)).T
+    return np.exp(np.interp(np.log(ERRORS), errors, np.minimum.accumulate(costs)))
 
-    def errors(name, tolerance):
-        return " / ".join(
-            f"{largest_error(name, 'rkf45', c, tolerance):.1f}" for c in ("learned", "pi")
-        )
 
-    def rows(names):
-        return [
-            [
-                name,
-                *(f"{gain(name, t):.2f}" for t in TOLERANCES),
-                *(errors(name, t) for t in TOLERANCES),
-            ]
-            for name in names
-        ]
+def over_best_pair(name: str, tolerance: float) -> tuple[float, str]:
+    """`auto`'s evaluations over those of the best single pair, and that pair."""
+    least, best = min((ours(name, pair, "default", tolerance)[0], pair) for pair in PAIRS)
+    return ours(name, "auto", "default", tolerance)[0] / least, best
 
-    def mean(label, names):
-        means = (geometric_mean(gain(name, t) for name in names) for t in TOLERANCES)
-        return [label, *(f"{value:.2f}" for value in means), "", "", ""]
 
+def with_mean(ratios: dict[str, Iterable[float]]) -> list[list[str]]:
+    mean = np.exp(np.log([list(row) for row in ratios.values()]).mean(axis=0))
+    rows = ratios | {"geometric mean": mean}
+    return [[name, *(f"{value:.2f}" for value in row)] for name, row in rows.items()]
+
+
+def rkc() -> None:
+    auto = {n: at_equal_error(n, partial(ours, n, "auto", "default")) for n in RKC_PROBLEMS}
+    peer = {n: at_equal_error(n, partial(with_rkc, n)) for n in RKC_PROBLEMS}
+    rows = []
+    for name, *ratios in with_mean({name: peer[name] / auto[name] for name in auto}):
+        counts = (" / ".join(f"{c:,.0f}" for c in each.get(name, ())) for each in (auto, peer))
+        rows.append([name, *counts, " / ".join(ratios)])
     print_table(
-        "rkf45: PI's evaluations over learned's, and the largest error / tolerance (learned / PI)",
-        [
-            "Problem",
-            *(f"Gain, {t:.0e}" for t in TOLERANCES),
-            *(f"Error, {t:.0e}" for t in TOLERANCES),
-        ],
-        [
-            *rows(SUITE),
-            mean("geometric mean of the first four", list(SUITE)[:4]),
-            *rows(HELD_OUT),
-            mean("geometric mean of the held-out four", HELD_OUT),
-        ],
+        "Evaluations at a largest final error of 1e-4 / 1e-6",
+        ["Problem", "`solve_ivp`", "RKC", "Ratio"],
+        rows,
     )
 
 
-def auto():
+def auto() -> None:
     def cell(name, tolerance):
-        costs = {method: solved(name, method, "learned", tolerance)[0] for method in METHODS}
-        best = min(costs, key=costs.get)
-        ratio = solved(name, "auto", "learned", tolerance)[0] / costs[best]
-        return f"{ratio:.2f} ({best}), {largest_error(name, 'auto', 'learned', tolerance):.1f}"
+        ratio, best = over_best_pair(name, tolerance)
+        if name in STIFF:
+            chebyshev = ours(name, "rkc3", "default", tolerance)[0]
+            automatic = ours(name, "auto", "default", tolerance)[0]
+            ratio, best = max((ratio, best), (automatic / chebyshev, "rkc3"))
+        return f"{ratio:.2f} `{best}`"
 
+    names = [*NOT_DIFFUSIVE, "coarsening", "driven heat", "van der Pol", "Fisher front"]
     print_table(
-        "auto: its evaluations over the best single pair's, and its largest error / tolerance",
+        "auto's evaluations over the best single method's",
         ["Problem", *(f"{t:.0e}" for t in TOLERANCES)],
-        [[name, *(cell(name, t) for t in TOLERANCES)] for name in CASES],
+        [[name, *(cell(name, t) for t in TOLERANCES)] for name in names],
     )
 
 
-def frozen(prior: Prior) -> Learned:
-    """The learned controller with its weights held at `prior`."""
+def model() -> None:
+    def row(name):
+        pi, untrained, trained = (
+            partial(ours, name, "rkc3", control) for control in ("pi", "untrained", "trained")
+        )
+        yield max(trained(t)[0] / pi(t)[0] for t in TOLERANCES)
+        for other in (pi, untrained):
+            yield from at_equal_error(name, trained) / at_equal_error(name, other)
 
-    class FrozenAdvisor(Advisor):
-        def _fit(self, moves, change, damped):
-            pass
-
-    class Frozen(Learned):
-        def make_advisor(self, tableau, sensors):
-            return FrozenAdvisor(tableau, ControlSettings(), "cpu", sensors.noise_floor, prior)
-
-    return Frozen(RKF45, (RKF45,), ControlSettings())
-
-
-class OracleEngine(ArrayEngine):
-    """Ignores the advice: tries the cycles ahead, for free, and takes the deepest that passes."""
-
-    idle, dampers = 0, 2
-
-    def run(self):
-        c, cycles, everything = self.cursor, self._cycles, [np.inf] * rules.MAX_RUNGS**2
-        if not c.rungs:
-            return super().run()
-        rules.begin(c, cycles, everything)
-        damped = False
-        while c.outcome == rules.RUNNING:
-            if c.position == 0:
-                c.wanted = self._deepest(min(c.rungs - 1, max(c.source_rung, 0) + 8))
-                self.idle = 0 if c.wanted else self.idle + 1
-                damped = 0 < c.wanted < c.source_rung and not damped
-                c.position = -self.dampers * damped
-                rules.propose(c, cycles)
-            error = self.attempt(c.t, c.h, c.t_next)
-            if rules.conclude(c, error, cycles, everything, self._log, self._trials):
-                self.commit()
-            if self.idle > 3:
-                c.outcome, c.position, self.idle = rules.STALLED, 0, 0
-
-    def _deepest(self, highest):
-        cycles = ladder_for(self.tableau).cycles
-        return next((rung for rung in range(highest, 0, -1) if self._passes(cycles[rung])), 0)
-
-    def _passes(self, cycle):
-        twin = ArrayEngine(self._fun, self.state, self.task)
-        twin.cursor.t = t = self.cursor.t
-        twin.use(self.tableau)
-        for z in cycle:
-            h = z / self.cursor.radius
-            if not twin.attempt(t, h, t + h) <= 1:
-                return False
-            twin.cursor.t = t = t + h
-            twin.commit()
-        return True
-
-
-class DampingOracle(OracleEngine):
-    dampers = 4
-
-
-def costs(names, make_controller: Callable[[], object], engine_type=ArrayEngine) -> np.ndarray:
-    """Evaluations for each problem and tolerance."""
-    table = np.zeros((len(names), len(TOLERANCES)))
-    for (i, name), (j, tolerance) in itertools.product(enumerate(names), enumerate(TOLERANCES)):
-        case = CASES[name]
-        engine = engine_type(case.fun, case.y0, Task(0.0, case.t_end, tolerance, tolerance))
-        with np.errstate(all="ignore"):
-            for _ in integrate(engine, make_controller()):
-                pass
-        table[i, j] = engine.cursor.evaluations
-    return table
-
-
-def pi_costs(names) -> np.ndarray:
-    return costs(names, lambda: FixedRule(RKF45, pi_rule(RKF45)))
-
-
-def learning():
-    names = list(SUITE)
-    pi = pi_costs(names)
-    fixed = {prior: costs(names, lambda prior=prior: frozen(prior)) for prior in FIXED_PRIORS}
-    best = min(fixed, key=lambda prior: geometric_mean(fixed[prior].ravel()))
-    columns = {
-        "Fixed weights": fixed[best],
-        "Trained": costs(names, lambda: Learned(RKF45, (RKF45,), ControlSettings())),
-        "Oracle": np.minimum(
-            *(costs(names, lambda: frozen(best), o) for o in (OracleEngine, DampingOracle))
-        ),
-    }
-    parts = [*enumerate(names), (slice(None), "geometric mean")]
+    others = [f"{other}, error {e:.0e}" for other in ("`pi`", "untrained") for e in ERRORS]
     print_table(
-        f"rkf45: gain over PI, as the geometric mean of three tolerances. Best fixed: {best}",
-        ["Problem", *columns],
-        [
-            [label, *(f"{geometric_mean((pi / c)[rows].ravel()):.3f}" for c in columns.values())]
-            for rows, label in parts
-        ],
+        "rkc3: learned's evaluations over another controller's",
+        ["Problem", "`pi`, worst tolerance", *others],
+        with_mean({name: list(row(name)) for name in STIFF}),
     )
 
 
-def settings():
-    names = list(SUITE)
-    pi = pi_costs(names)
-    tried = {
-        "threshold": (0.0, 0.3, 0.6, 0.8),
-        "window": (3, 10, 30),
-        "samples": (3, 10, 30),
-        "model": MODEL_NAMES,
-    }
+def leaps() -> None:
+    def row(preset, pair, tolerance):
+        def run(control, tolerance=tolerance):
+            return solve(
+                preset, backend="numpy", grid=LEAP_GRIDS[preset], method=pair,
+                rtol=tolerance, atol=tolerance, **CONTROLS[control],
+            )  # fmt: skip
 
-    def gain(**setting):
-        table = costs(names, lambda: Learned(RKF45, (RKF45,), ControlSettings(**setting)))
-        return f"{geometric_mean((pi / table).ravel()):.3f}"
+        pi, untrained, trained = map(run, ("pi", "untrained", "trained"))
+        error = abs(trained.state - run("pi", 1e-12).state).max() / tolerance
+        counts = (f"{each.rhs_evals:,}" for each in (pi, untrained, trained))
+        return [preset, f"`{pair}`", f"{tolerance:.0e}", *counts, f"{error:.1f}"]
 
+    settings = [("rkf45", 1e-4), ("rkf45", 1e-8), ("bs3", 1e-6)]
     print_table(
-        "rkf45: mean gain over PI, with one setting changed",
-        ["Setting", "Value: gain"],
-        [
-            [name, ", ".join(f"{value}: {gain(**{name: value})}" for value in values)]
-            for name, values in tried.items()
-        ],
+        "Leaps: evaluations, and the largest final error over the tolerance",
+        ["Preset", "Pair", "Tolerance", "`pi`", "Untrained", "`learned`", "Error"],
+        [row(preset, *setting) for preset in LEAP_GRIDS for setting in settings],
     )
 
 
 if __name__ == "__main__":
-    sections = {function.__name__: function for function in (gains, learning, auto, settings)}
+    sections = {function.__name__: function for function in (rkc, auto, model, leaps)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("sections", nargs="*", default=sections, help=", ".join(sections))
     for section in parser.parse_args().sections:

@@ -1,4 +1,4 @@
-"""The study's problem, on every engine, pair and controller, and from an installed copy."""
+"""The study's problem, on every engine, method and controller, and from an installed copy."""
 
 import json
 import os
@@ -50,6 +50,10 @@ def test_learned_rkf45_passes_the_stability_limit(tolerance, most):
     assert error(result.state) < tolerance
 
 
+def test_the_default_meets_its_count_on_a_fine_grid():
+    assert solve(backend="numpy", grid=512).rhs_evals <= 30_000
+
+
 def test_bs3_leaps_deeper_on_a_finer_grid():
     assert solve(backend="numpy", grid=256, method="bs3").rhs_evals <= 38_000
 
@@ -57,7 +61,8 @@ def test_bs3_leaps_deeper_on_a_finer_grid():
 @pytest.mark.parametrize("grid", [64, 128])
 def test_the_default_run_is_fused_learned_and_within_its_tolerance(grid):
     result = solve(backend="numpy", grid=grid)
-    assert (result.engine, result.controller) == ("fused", "learned")
+    assert (result.engine, result.controller, result.method) == ("fused", "learned", "rkc3")
+    assert result.rhs_evals <= 8000
     assert error(result.state) < 1e-8
 
 

@@ -119,21 +119,27 @@ class HiddenGrowth:
             # A root's derivative has no limit at 0, and what it drives does not stay faint.
             at_zero = self._formula(entries[field, field])(t, arrays | {symbol: xp.zeros_like(u)})
             driven &= xp.isfinite(at_zero) | (abs(u) > self._faint(u))
-        if 0 < self._sums([driven])[0] < self._least:
-            driven &= self._flat(u)
-        return driven, self._sums([driven])[0]
+        # A field that passes through 0 is faint there too, but steep.
+        if cells := self._sums([driven])[0]:
+            driven &= self._flat(u, 0.0)
+            cells = self._sums([driven])[0]
+        if 0 < cells < self._least:
+            driven &= self._flat(u, _FAIR_PART)
+            cells = self._sums([driven])[0]
+        return driven, cells
 
     def _faint(self, u: Array) -> Array:
         rtol, atol = self._grid.description.rtol, self._grid.description.atol
         return (atol + rtol * abs(u)) / math.sqrt(max(rtol, atol))
 
-    def _flat(self, u: Array) -> Array:
-        """Where, at its slope, a field would stay faint over a fair part of each axis."""
+    def _flat(self, u: Array, share: float) -> Array:
+        """Where, at its slope, a field stays faint for this share of each axis, or one cell."""
         xp, faint = self._code.xp, self._faint(u)
         flat = xp.ones_like(u, dtype=xp.bool)
         for i, axis in enumerate(self._grid.description.axes):
+            reach = max(share * axis.cells, 1.0)
             for shift in (-1, 1):
-                flat &= abs(xp.roll(u, shift, axis=-1 - i) - u) * (_FAIR_PART * axis.cells) < faint
+                flat &= abs(xp.roll(u, shift, axis=-1 - i) - u) * reach < faint
         return flat
 
     def _sums(self, arrays: list[Array]) -> np.ndarray:

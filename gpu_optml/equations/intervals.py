@@ -11,12 +11,15 @@ import numpy as np
 from sympy import Expr
 
 from .array_code import library_function
-from .functions import FUNCTIONS
+from .functions import FUNCTIONS, select
 
 #: The least and the greatest values, as numbers or arrays. NaN says that nothing is known.
 Bounds = tuple[Any, Any]
 
 _NAMES = {function: name for name, function in FUNCTIONS.items()}
+_DOMAINS = {"log": (0, np.inf), "acosh": (1, np.inf)} | dict.fromkeys(
+    ("asin", "acos", "atanh"), (-1, 1)
+)
 
 
 def enclose(expr: Expr, known: dict[Expr, Bounds]) -> Bounds:
@@ -31,6 +34,8 @@ def enclose(expr: Expr, known: dict[Expr, Bounds]) -> Bounds:
             known[expr] = reduce(lambda a, b: _corners(np.multiply, a, b), parts)
         elif expr.is_Pow:
             known[expr] = _power(*parts)
+        elif expr.func is select:
+            known[expr] = _select(enclose_test(expr.args[0], known), *parts[1:])
         elif expr.func not in _NAMES:  # an operator
             known[expr] = -np.inf, np.inf
         elif (name := _NAMES[expr.func]) in _RULES:
@@ -38,6 +43,25 @@ def enclose(expr: Expr, known: dict[Expr, Bounds]) -> Bounds:
         else:
             known[expr] = _corners(library_function(np, name), *parts)
     return known[expr]
+
+
+def enclose_test(expr: Expr, known: dict[Expr, Bounds]) -> Bounds:
+    """Whether it must be positive, and whether it may be. Where it is undefined, it is not."""
+    low, high = enclose(expr, known)
+    return low > 0, ~(np.less_equal(high, 0) | is_undefined(expr, known))
+
+
+def is_undefined(expr: Expr, known: dict[Expr, Bounds]) -> Any:
+    """Whether an enclosed expression is surely NaN throughout."""
+    if expr.is_Atom or expr.func is select:
+        return np.False_
+    low, high = known[expr.args[0]]
+    least, most = _DOMAINS.get(_NAMES.get(expr.func, ""), (-np.inf, np.inf))
+    outside = (high < least) | (low > most)
+    if expr.is_Pow:
+        lowest, highest = known[expr.exp]
+        outside = (high < 0) & (np.ceil(lowest) > highest)  # no whole exponent
+    return reduce(np.logical_or, (is_undefined(part, known) for part in expr.args), outside)
 
 
 def _corners(function: Callable[..., Any], first: Bounds, second: Bounds | None = None) -> Bounds:
@@ -57,9 +81,9 @@ def _size(x: Bounds) -> Bounds:
 def _power(base: Bounds, exponent: Bounds) -> Bounds:
     low, high = _corners(np.power, base, exponent)
     through_zero = (base[0] < 0) & (base[1] >= 0)
-    return _unless(
-        through_zero & (exponent[0] < 0), (np.where(through_zero, np.minimum(low, 0.0), low), high)
-    )
+    alternates = (base[0] < 0) & (exponent[0] < exponent[1])
+    low = np.where(through_zero, np.minimum(low, 0.0), low)
+    return _unless(alternates | (through_zero & (exponent[0] < 0)), (low, high))
 
 
 def _holds(x: Bounds, place: float, period: float) -> Any:
@@ -78,8 +102,8 @@ def _wave(function: Callable[..., Any], crest: float) -> Callable[[Bounds], Boun
 
 def _select(test: Bounds, above: Bounds, below: Bounds) -> Bounds:
     def bound(end: int, either: Callable[..., Any]) -> Any:
-        other = np.where(test[1] > 0, either(above[end], below[end]), below[end])
-        return np.where(test[0] > 0, above[end], other)
+        other = np.where(test[1], either(above[end], below[end]), below[end])
+        return np.where(test[0], above[end], other)
 
     return bound(0, np.minimum), bound(1, np.maximum)
 
@@ -96,5 +120,4 @@ _RULES: Mapping[str, Callable[..., Bounds]] = {
     "cos": _wave(np.cos, 0.0),
     "tan": lambda x: _unless(_holds(x, np.pi / 2, np.pi), _corners(np.tan, x)),
     "atan2": _angle,
-    "select": _select,
 }

@@ -13,7 +13,7 @@ from sympy import Expr, Symbol
 
 from ..core.loop import Switch
 from .description import TIME
-from .intervals import Bounds, enclose
+from .intervals import Bounds, enclose, enclose_test, is_undefined
 
 _PIECES = 4  # that a stretch is cut into
 _BATCH = 4096  # stretches
@@ -102,11 +102,18 @@ class _Search:
         known: dict[Expr, Bounds] = {**self._known, TIME: (low, high)}
         signs, floors = self._conditions
         with np.errstate(all="ignore"):
-            bounds = np.array([enclose(e, known) for e in (*signs, *floors)]).swapaxes(0, 1)
-        unknown = np.isnan(bounds)
-        bounds[:, : len(signs)] = bounds[:, : len(signs)] > 0
-        # An undefined test is false, but across a stretch NaN may hide where it is defined.
-        return np.where(unknown, np.array([[[0]], [[1]]]) * (low < high), np.floor(bounds))
+            outcomes = [
+                *(enclose_test(test, known) for test in signs),
+                *(_whole_parts(expr, known) for expr in floors),
+            ]
+        return np.array(outcomes, float).swapaxes(0, 1)
+
+
+def _whole_parts(expr: Expr, known: dict[Expr, Bounds]) -> Bounds:
+    """0 where it is undefined; they differ where that is not known."""
+    low, high = np.floor(enclose(expr, known))
+    unknown = np.isnan(low) | np.isnan(high)
+    return np.where(unknown, 0, low), np.where(unknown, ~is_undefined(expr, known), high)
 
 
 def _cut(low: np.ndarray, high: np.ndarray) -> list[np.ndarray]:

@@ -139,7 +139,7 @@ class Leaps:
             return Plan(self._pair, opening_rule(self._pair), OPENING_ATTEMPTS, longest=longest)
         wait = now.resume_at - done
         attempts = min(wait if wait > 0 else max(_SHORT_PLAN, done // 8), 4 * sensors.plan_length)
-        return Plan(self._pair, pi_rule(self._pair), attempts, longest=longest, test=OUTLIERS)
+        return Plan(self._pair, pi_rule(self._pair), attempts, longest=longest)
 
     def _cycles(self, cursor: Cursor, sensors: Sensors) -> Plan:
         if self._advisor is None:
