@@ -6,6 +6,8 @@
 // More fields do not fit in registers, so loops over them stay loops, which compile far sooner.
 constexpr bool FEW_FIELDS = FIELDS <= 4;
 constexpr int UNROLLED = FEW_FIELDS ? FIELDS : 1;
+// Nor does a kernel grow with a family.
+constexpr int UNROLLED_VALUES = {{ "FEW_FIELDS ? VALUES : 1" if program.families else "VALUES" }};
 
 // Among a stage's values.
 __device__ constexpr int first_result(int pass) {
@@ -59,11 +61,11 @@ __device__ __forceinline__ void for_cells(const Grid& g, const Sweep& sweep,
 #pragma unroll
     for (int f = 0; f < UNROLLED; ++f) cell[f].load(g, sweep, f * g.cells() + i);
     real value[VALUES];
-#pragma unroll
+#pragma unroll UNROLLED_VALUES
     for (int array = 0; array < first_result(PASS); ++array) value[array] = value_at(array, i);
     compute<PASS, true>(g, place, orders.clocks[0], beside, value);
     if constexpr (PASS < PASSES - 1) {
-#pragma unroll
+#pragma unroll UNROLLED_VALUES
       for (int array = first_result(PASS); array < first_result(PASS + 1); ++array)
         results[(array - FIELDS) * g.cells() + i] = value[array];
     } else {

@@ -98,7 +98,10 @@ def prepare(case, dtype=np.float64, slab=None):
 
 def array_engine(grid, y0, goal):
     code = ArrayProgram(grid, y0)
-    return ArrayEngine(code.rhs(), y0, goal, RadiusBound(code), fields=len(y0))
+    engine = ArrayEngine(code.rhs(), y0, goal, RadiusBound(code), fields=len(y0))
+    if grid.inside is not None:
+        engine.counted = len(y0) * int(grid.inside.sum())
+    return engine
 
 
 class PiPlans:

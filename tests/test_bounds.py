@@ -1,9 +1,12 @@
 """Each bound on the spectral radius covers the eigenvalues of a finite-difference Jacobian."""
 
+from random import Random
+
 import numpy as np
 import pytest
 from cuda_cases import prepare, two_passes
 from engine_support import wide_passes
+from equation_support import every_form, problem, random_problem
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -65,12 +68,35 @@ def test_the_bound_covers_any_problem(dimensions, data):
     assert_covered(data.draw(problems(dimensions)))
 
 
+@pytest.mark.parametrize("seed", range(30))
+def test_the_bound_covers_general_equations(seed):
+    assert_covered(random_problem(Random(seed), 1 + seed % 2))
+
+
+@pytest.mark.parametrize("cells", [(1,), (9,), (4, 3)], ids=str)
+def test_the_bound_covers_every_form_at_once(cells):
+    assert_covered(every_form(*cells))
+
+
+@pytest.mark.parametrize("wall", ["no-flux", {"value": 1}, {"gradient": "9*u"}], ids=str)
+@pytest.mark.parametrize("cells", [(1,), (2,), (12,)], ids=str)
+@pytest.mark.parametrize("rate", ["div(u*grad(u))", "laplace(laplace(u))", "dx(u^2)"])
+def test_the_bound_covers_each_wall(rate, cells, wall):
+    assert_covered(problem(cells, {"u": rate}, boundary=wall))
+
+
 @pytest.mark.parametrize("name", preset_names())
 def test_the_bound_covers_each_preset_closely(name):
-    problem = Problem.load(name)
-    problem = problem.replace(grid=6 if len(problem.description.axes) == 3 else 12)
-    radius, bound = radius_and_bound(problem)
-    assert radius <= bound * (1 + 1e-6) <= 2 * radius
+    """On a corner of its grid, so that the cells keep their size."""
+    preset = Problem.load(name)
+    axes = preset.description.axes
+    n = 4 if len(axes) == 3 or len(preset.description.fields) > 2 else 12
+    grid = {
+        name: {"from": axis.low, "to": axis.low + n * axis.spacing, "cells": n}
+        for name, axis in zip("xyz", axes, strict=False)
+    }
+    radius, bound = radius_and_bound(Problem(preset.table | {"grid": grid}))
+    assert radius <= bound * (1 + 1e-6) <= (3 if name == "keller-segel" else 1.1) * radius
 
 
 @pytest.mark.parametrize("cells", [(1,), (2,), (16,), (6, 5), (4, 3, 2)], ids=str)

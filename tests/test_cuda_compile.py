@@ -5,6 +5,7 @@ import re
 import numpy as np
 import pytest
 from cuda_cases import grid_table, prepare, study, tangle, two_passes
+from equation_support import every_form
 
 from gpu_optml.backends.cuda import source as sources
 from gpu_optml.backends.cuda.cost import CostModel
@@ -65,6 +66,21 @@ def test_every_function_compiles(dtype):
     field = {"diffusion": 0, "reaction": f"{reaction} + {re.sub(r'(?<![a-z])u', 't', reaction)}"}
     table = {"t_end": 1, "grid": grid_table([9]), "fields": {"u": {**field, "initial": 0}}}
     assert compiled(source(Problem(table), BS3, dtype, "tiled")).registers <= 128
+
+
+@pytest.mark.parametrize("variant", ["staged", "tiled"])
+def test_every_form_compiles(variant):
+    assert compiled(source(every_form(9, 9, count=2), RKC3, "float32", variant)).registers > 0
+
+
+def test_a_kernel_does_not_grow_with_its_family():
+    table = Problem.load("grain-growth").replace(grid=4).table
+
+    def lines(count):
+        case = Problem(table | {"fields": {"eta": table["fields"]["eta"] | {"count": count}}})
+        return compiled(source(case, RKC3, "float32", "staged")).ptx.count("\n")
+
+    assert lines(360) < 1.2 * lines(36)
 
 
 def test_float32_cells_do_no_float64_arithmetic():

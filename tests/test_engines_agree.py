@@ -2,14 +2,17 @@
 
 import importlib
 import os
+from random import Random
 
 import numpy as np
 import pytest
 from cuda_cases import array_engine, grid_table, prepare
 from emulator.fixtures import card, cupy  # noqa: F401
+from equation_support import every_form, random_problem
 from hypothesis import HealthCheck, Phase, given, settings
 from hypothesis import strategies as st
 
+from gpu_optml.backends.cpu import tiling
 from gpu_optml.backends.cpu.engine import CpuEngine
 from gpu_optml.backends.cuda.engine import CudaEngine
 from gpu_optml.control.fixed_rules import pi_rule
@@ -21,6 +24,7 @@ from gpu_optml.methods import METHODS
 
 # Each costs seconds of compilation for the emulated card.
 EXAMPLES = int(os.environ.get("RANDOM_DESCRIPTIONS", "2"))
+LOOSE = {"t_end": 9, "rtol": 1e-2, "atol": 1e-2}
 FORMS = (
     *("({} + {})", "({} - 0.5*{})", "({} * {})", "{} / (2 + {}^2)", "sin({} + {})", "tanh({})"),
     *("exp(-{}^2)", "max({}, {})", "min({}, 0.3)", "abs({})", "(1 + {}^2)^0.3", "atan({})^3"),
@@ -60,7 +64,7 @@ def description(random, dimensions):
 
     cells = [random.randint(1, (700, 90, 17)[dimensions - 1]) for _ in axes]
     table = {"grid": grid_table(cells), "fields": {name: field() for name in names}}
-    return Problem({"t_end": 9, "rtol": 1e-2, "atol": 1e-2, "parameters": {"a": 0.7}, **table})
+    return Problem({**LOOSE, "parameters": {"a": 0.7}, **table})
 
 
 def five_steps(engine, method):
@@ -88,24 +92,64 @@ def test_engines_agree_on_random_descriptions(cupy, dimensions):  # noqa: F811
         dtype = np.dtype(random.choice(["float32", "float64"]))
         method = random.choice([*METHODS.values()])
         arguments = prepare(description(random, dimensions), dtype)
-        expected_state, expected_log = five_steps(array_engine(*arguments), method)
-        assert expected_log[:, 3].any()
-
         variants = ["staged", "auto"]
         engines = [CpuEngine(*arguments), *(CudaEngine(*arguments, variant=v) for v in variants)]
-        rounding = 200 * np.finfo(dtype).eps
-        for engine in engines:
-            state, log = five_steps(engine, method)
-            assert state.dtype == dtype
-            np.testing.assert_allclose(state, expected_state, rtol=rounding, atol=rounding)
-            np.testing.assert_allclose(log, expected_log, rtol=1e-3, atol=rounding)
+        assert_agree(arguments, method, engines)
 
     check()
 
 
+def assert_agree(arguments, method, engines):
+    expected_state, expected_log = five_steps(array_engine(*arguments), method)
+    assert expected_log[:, 3].any()
+    rounding = 200 * np.finfo(expected_state.dtype).eps
+    for engine in engines:
+        state, log = five_steps(engine, method)
+        assert state.dtype == expected_state.dtype
+        np.testing.assert_allclose(state, expected_state, rtol=rounding, atol=rounding)
+        np.testing.assert_allclose(log, expected_log, rtol=1e-3, atol=rounding)
+
+
+@pytest.mark.parametrize(
+    ("cells", "dtype", "method"),
+    [((300,), "float64", "bs3"), ((70, 41), "float32", "rkc3"), ((9, 7, 8), "float64", "rkc3")],
+    ids=str,
+)
+def test_threads_and_tiles_agree_on_every_form(monkeypatch, cells, dtype, method):
+    monkeypatch.setattr(tiling, "_TILE_BYTES", dict.fromkeys((1, 2, 3), 1))
+    monkeypatch.setattr(tiling, "_LEAST_WIDTH", 1)
+    monkeypatch.setattr(tiling, "_CELLS_PER_THREAD", 1)
+    arguments = prepare(every_form(*cells, **LOOSE), dtype)
+    assert_agree(arguments, METHODS[method], [CpuEngine(*arguments, 2)])
+
+
+@pytest.mark.parametrize(
+    ("cells", "count", "dtype", "variant"),
+    [
+        ((300,), 3, "float32", "tiled"),
+        ((41, 9), 2, "float32", "tiled"),
+        ((9, 7), 6, "float64", "staged"),
+        ((4, 3, 5), 2, "float32", "staged"),
+    ],
+    ids=str,
+)
+def test_cuda_agrees_on_every_form(cupy, cells, count, dtype, variant):  # noqa: F811
+    arguments = prepare(every_form(*cells, count=count, **LOOSE), dtype)
+    assert_agree(arguments, METHODS["rkc3"], [CudaEngine(*arguments, variant=variant)])
+
+
+@pytest.mark.parametrize("seed", range(EXAMPLES))
+def test_engines_agree_on_random_equations(cupy, seed):  # noqa: F811
+    table = random_problem(Random(seed), 1 + seed % 3).table
+    for field in table["fields"].values():
+        field["rate"] += "/1e4"
+    arguments = prepare(Problem(table | LOOSE))
+    assert_agree(arguments, METHODS["bs3"], [CpuEngine(*arguments), CudaEngine(*arguments)])
+
+
 @pytest.mark.parametrize("library", ["numpy", "torch", "cupy"])
 def test_time_is_float64_and_may_divide_by_zero_in_every_array_library(card, library):  # noqa: F811
-    field = {"diffusion": 0, "reaction": "exp(-1/t) + cos(t)*u", "initial": 1}
+    field = {"diffusion": 0, "reaction": "exp(-1/t) + cos(t)*u + erf(u - 1)", "initial": 1}
     problem = Problem({"t_end": 1, "grid": grid_table([2]), "fields": {"u": field}})
     grid, y0, _ = prepare(problem, np.float32)
     y = importlib.import_module(library).asarray(y0)

@@ -65,6 +65,8 @@ ORACLES = {
     "csch": lambda a: 1 / np.sinh(a),
     "coth": lambda a: 1 / np.tanh(a),
     "heaviside": lambda a: np.heaviside(a, 0.5),
+    "erf": math.erf,
+    "erfc": math.erfc,
     "min": min,
     "max": max,
 }
@@ -107,7 +109,7 @@ def test_a_users_name_is_the_users(name):
         "|u|": "abs(...)",
         "[u]": "round brackets",
         "np.sin(u)": "bare name",
-        "laplace(u)": "`diffusion`",
+        "laplacian(u)": "write laplace(u)",
         "u if v else 0": "where(",
         "U": "did you mean 'u'",
         "tanhh(u)": "did you mean 'tanh'",
@@ -151,8 +153,8 @@ def test_the_message_points_at_the_mistake():
         ("-" * 9000 + "u", "nested"),
         ("u^" * 4000 + "u", "nested"),
         ("max(" + "u," * 4000 + "u)", "nested"),
-        ("+".join(f"sin({i}*u)" for i in range(400)), "more than 1000 parts"),
-        ("sign(" * 30 + "u" + ")" * 30, "more than 1000 parts"),
+        ("+".join(f"sin({i}*u)" for i in range(800)), "more than 3000 parts"),
+        ("sign(" * 30 + "u" + ")" * 30, "more than 3000 parts"),
     ],
     ids=lambda text: text[:8],
 )

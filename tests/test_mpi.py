@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import xarray
+from equation_support import every_form
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from run_support import (
@@ -38,6 +39,12 @@ def on(ranks, program=PROGRAM):
 
 def script(text):
     return [sys.executable, "-c", text]
+
+
+def toml(value):
+    if not isinstance(value, dict):
+        return repr(value)
+    return f"{{ {', '.join(f'{key} = {toml(each)}' for key, each in value.items())} }}"
 
 
 def messages(stderr):
@@ -97,6 +104,25 @@ def test_ranks_agree_with_the_serial_run(ranks, backend, problem, choices, tmp_p
     assert run["accepted"] == pytest.approx(serial.accepted, rel=0.1)
     assert len((tmp_path / "steps.csv").read_text().split()) == 1 + sum(run["methods"].values())
     assert_close(tmp_path / "u.nc", serial, serial.atol)
+
+
+@pytest.mark.parametrize(("cells", "backend"), [((23,), "cupy"), ((5, 19), "numpy")], ids=str)
+def test_ranks_agree_on_every_form_and_conserve(cells, backend, tmp_path):
+    """The ranks part along an axis with walls, or along one that is periodic."""
+    case = every_form(*cells, rtol=1e-4, atol=1e-4)
+    np.save(tmp_path / "D.npy", case.table["define"]["D"])
+    np.save(tmp_path / "mask.npy", case.table["grid"]["mask"])
+    table = case.table | {"grid": case.table["grid"] | {"mask": {"file": "mask.npy"}}}
+    table["define"] = table["define"] | {"D": {"file": "D.npy"}}
+    (tmp_path / "all.toml").write_text("\n".join(f"{k} = {toml(v)}" for k, v in table.items()))
+    options = PLAIN | {"snapshots": 1, "method": "rkc3"}
+    program = on(2, EMULATED if backend == "cupy" else PROGRAM)
+    solved([*program, "all.toml", *flags(**options | {"backend": backend}, out="u.nc")], tmp_path)
+    assert_close(tmp_path / "u.nc", solve(case, **options), 1e-8)
+    with xarray.open_dataset(tmp_path / "u.nc", engine="h5netcdf") as saved:
+        first, last = saved.c.values
+    assert np.nansum(abs(last - first)) > 0.1
+    assert np.nansum(last) == pytest.approx(np.nansum(first), rel=1e-14)
 
 
 def test_each_rank_gets_its_slab_and_the_leader_draws_the_whole(tmp_path):
@@ -177,3 +203,60 @@ def test_any_failure_ends_all_ranks_with_one_message(program, arguments, status,
     (line,) = messages(done.stderr)
     assert message in line
     assert done.returncode == status
+
+
+STUDY = """
+t_end = 0.5
+times = [0.01, 0.1]
+stop_when = "peak < 0.85"
+save = ["u", "bend"]
+[grid]
+x = { from = 0, to = 1, cells = 5 }
+y = { from = 0, to = 1, cells = 9 }
+mask = "y > 0.35 and x + y < 1.6"
+[define]
+bend = "laplace(laplace(u))"
+[fields.u]
+rate = "0.1*laplace(u)"
+initial = "y"
+boundary = "periodic"
+[monitor]
+energy = "integral(dot(grad(u), grad(u)) + bend^2)"
+least = "min(u)"
+peak = "max(u)"
+"""
+
+
+def test_a_study_on_three_ranks_of_which_one_is_masked_is_that_of_one(tmp_path):
+    (problem := tmp_path / "study.toml").write_text(STUDY)
+    options = flags(**PLAIN, out="u.nc", monitors="m.csv", checkpoint="c", plot="p.png")
+    assert solved([*on(3), problem, *options], tmp_path)["ended_by"] == "stop_when"
+    solved([*on(2), *flags(resume="c", t_end=1, stop_when="")], tmp_path)
+    solve(problem, **PLAIN, checkpoint=tmp_path / "alone")
+    alone = resume(tmp_path / "alone", t_end=1, stop_when="")
+    xarray.testing.assert_allclose(
+        xarray.load_dataset(tmp_path / "u.nc"), alone.to_xarray(), 1e-7, 1e-7
+    )
+
+
+@pytest.mark.parametrize(
+    ("keys", "message"),
+    [
+        ('{"grid": table["grid"] | {"mask": "x > 2"}}', "no cell lies inside"),
+        (
+            '{"define": table["define"] | {"k": np.full((9, 5), MPI.COMM_WORLD.rank)}}',
+            "different runs",
+        ),
+    ],
+)
+def test_all_ranks_refuse_an_empty_mask_and_arrays_that_differ(keys, message, tmp_path):
+    text = f"""
+import tomllib, gpu_optml, numpy as np
+from mpi4py import MPI
+table = tomllib.loads({STUDY!r})
+try:
+    gpu_optml.solve(table | {keys}, **{PLAIN!r})
+except gpu_optml.InputError as error:
+    print(error, flush=True)
+"""
+    assert finish(on(2, script(text)), tmp_path).stdout.count(message) == 2

@@ -96,11 +96,11 @@ def test_a_file_gives_the_equation_that_it_states(tmp_path, mark, newline):
         ("fields.u.difusion", 1, "fields.u.difusion: unknown key: did you mean 'diffusion'"),
         ("fields.u.diffusion", None, "fields.u.diffusion: missing"),
         ("fields.u.diffusion", "-eps", "fields.u.diffusion: must be 0 or more"),
-        ("fields.u.diffusion", "1 + x", "this must be a constant"),
+        ("fields.u.diffusion", [1, "-eps"], "fields.u.diffusion: must be 0 or more"),
         ("fields.u.reaction", "u/esp", "fields.u.reaction: unknown name 'esp'"),
         ("fields.u.reaction", "z", "the grid has no z axis"),
         ("fields.u.initial", None, "fields.u.initial: missing"),
-        ("fields.u.initial", "u", "only a reaction may use fields"),
+        ("fields.u.initial", "u", "an initial state cannot use fields"),
         ("fields.u.initial", "start.npy", '{ file = "start.npy" }'),
         ("fields.u.initial", {"mean": 0}, "initial.noise: missing"),
         ("fields.u.initial", {"noise": 1, "seed": -1}, "initial.seed: must be a whole number"),
@@ -117,7 +117,11 @@ def test_a_file_gives_the_equation_that_it_states(tmp_path, mark, newline):
         ("fields.u.boundary.x_low", {"value": 0}, "x sets both ends, so it contradicts x_low"),
         ("fields.u.boundary.value", 0, "either one condition for every side"),
         ("fields.u.boundary.y_low.gradient", 0, "y_low: give exactly one of value and gradient"),
-        ("fields.u.boundary.y_low.value", "-u", "y_low.value: 'u' cannot be used here"),
+        (
+            "fields.u.boundary.y_low.value",
+            "-u",
+            "boundary: its value on the wall depends on itself",
+        ),
     ],
 )
 def test_bad_input_is_told_with_the_file_the_key_and_the_mend(key, value, message):
@@ -268,4 +272,4 @@ def test_the_table_is_json_and_rebuilds_the_problem_without_its_initial_file(tmp
     changes = {"parameters.eps": np.float32(0.5), "fields.u.initial": {"file": tmp_path / "a.npy"}}
     again = Problem(json.loads(json.dumps(Problem(changed(changes)).table))).description
     assert again.parameters == {"eps": 0.5}
-    assert again.fields[0].initial == tmp_path / "a.npy"
+    assert again.fields[0].initial.path == tmp_path / "a.npy"

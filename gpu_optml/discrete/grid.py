@@ -1,6 +1,6 @@
 """A description on its grid, or on one slab of it: the numbers that go with the program."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -58,13 +58,12 @@ class Grid:
 
     def values_at(self, used: set[Symbol], indices: Sequence[np.ndarray]) -> dict[Symbol, Any]:
         """Of these symbols, at the cells with these indices along x, y, z, as arrays that
-        broadcast. Past the grid's end, coordinates go on and data stays as it was."""
+        broadcast. Past the grid's end, coordinates and data go on."""
         axes, values = self.description.axes, dict(self.numbers)
         cells = np.ix_(*reversed(indices))[::-1]
         for i, (axis, index) in enumerate(zip(axes, cells, strict=True)):
             values |= {COORDINATES[i]: axis.centres(index), CELLS_AFTER[i]: axis.cells - 1 - index}
-        within = tuple(np.clip(i, 0, a.cells - 1) for a, i in zip(axes, cells, strict=True))[::-1]
-        values |= {s: array[within] for s, array in self._data.items() if s in used}
+        values |= {s: _extended(array, cells[::-1]) for s, array in self._data.items() if s in used}
         return {symbol: value for symbol, value in values.items() if symbol in used}
 
     def _evaluate(self, expressions: list[Expr], indices: Sequence[np.ndarray]) -> list[np.ndarray]:
@@ -81,9 +80,7 @@ class Grid:
 
     def _table(self, expression: Expr, axes: tuple[int, ...]) -> np.ndarray:
         shape = [len(index) if i in axes else 1 for i, index in enumerate(self.indices)]
-        return np.ascontiguousarray(
-            np.broadcast_to(self._evaluate([expression], self.indices)[0], shape[::-1])
-        )
+        return np.broadcast_to(self._evaluate([expression], self.indices)[0], shape[::-1]).copy()
 
     def _check_data(self) -> None:
         """The mask's own arrays may hold NaN, which lies outside."""
@@ -93,3 +90,26 @@ class Grid:
                 values = self.values_at({symbol}, self.indices)[symbol]
                 values = values if self.inside is None else np.where(self.inside, values, 0)
                 require_finite(values, self.indices[-1], entry, self.description)
+
+
+def _extended(array: np.ndarray, cells: Sequence[np.ndarray]) -> np.ndarray:
+    """At these indices, which may lie one past an end. There it goes on as a parabola. The
+    slope is limited so that a jump does not go on, and the sign stays, as a coefficient's must."""
+
+    def clipped(indices: Iterable[np.ndarray]) -> tuple[np.ndarray, ...]:
+        return tuple(np.clip(i, 0, n - 1) for i, n in zip(indices, array.shape, strict=True))
+
+    within = clipped(cells)
+    inward = [near - far for near, far in zip(within, cells, strict=True)]
+    if not any(map(np.any, inward)):
+        return array[within]
+    last, second, third = (
+        array[clipped(i + n * step for i, step in zip(within, inward, strict=True))].astype(float)
+        for n in range(3)
+    )
+    with np.errstate(all="ignore"):  # outside a mask, there may be any values
+        near, far = last - second, second - third
+        steepest = 2 * np.median([near, far, np.zeros_like(last)], axis=0)
+        change = np.median([2 * near - far, steepest, np.zeros_like(last)], axis=0)
+        beyond = last + np.where(np.isfinite(change), change, 0)
+    return np.where(last < 0, np.minimum(beyond, last / 2), np.maximum(beyond, last / 2))

@@ -11,7 +11,7 @@ _UNDEFINED = (S.NaN, S.ComplexInfinity, S.ImaginaryUnit)
 
 
 class Linearised:
-    """Everything is numbered by equation. No one member moves a sum over its family."""
+    """Everything is numbered by equation. Within a family, only a member's own entry counts."""
 
     def __init__(self, description: Description) -> None:
         equations, self._description = description.equations, description
@@ -26,6 +26,11 @@ class Linearised:
             held = rate.xreplace(sums)
             for j, other in enumerate(equations):
                 entry = bounds.derivative(held, other.symbol)
+                if other.family and other.family == equations[i].family:
+                    # A sum holds the member's own term, which `sum(u^2) - u^2` takes out again.
+                    for each, d in sums.items():
+                        term = each.args[0].xreplace(sums)
+                        entry += bounds.derivative(held, d) * bounds.derivative(term, other.symbol)
                 if entry != 0 and not entry.has(*_UNDEFINED):
                     self.entries[i, j] = entry.xreplace({d: each for each, d in sums.items()})
         #: Fields that could grow, by themselves or through another.

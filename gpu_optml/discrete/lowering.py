@@ -6,7 +6,9 @@ from dataclasses import replace
 import sympy
 from sympy import Expr, Symbol
 
-from ..equations.description import COORDINATES, TIME, Description, Family
+from ..core.errors import InputError
+from ..equations.description import COORDINATES, TIME, Description, Equation, Family
+from ..equations.entry import Entry
 from ..equations.hoist import Hoister
 from .program import Neighbour, Pass, Program, Table
 from .stencils import CELLS_AFTER, Stencils
@@ -17,12 +19,21 @@ def lower(description: Description, wanted: Sequence[Expr] | None = None) -> Pro
     """The last pass gives the rates, or else the `wanted` expressions."""
     stencils = Stencils(description)
     if wanted is None:
-        results = [(stencils(e.rate, e), e.family) for e in description.equations]
+        results = [
+            (_rate(stencils, e, description.source), e.family) for e in description.equations
+        ]
     else:
         results = [(expr, stencils.family_of(expr)) for expr in map(stencils, wanted)]
     last = {Symbol(f"rate{i}"): expr for i, (expr, _) in enumerate(results)}
     families = stencils.families | {s: f for s, (_, f) in zip(last, results, strict=True) if f}
     return _hoisted(description, stencils, _passes(stencils, last), families)
+
+
+def _rate(stencils: Stencils, equation: Equation, source: str) -> Expr:
+    try:
+        return stencils(equation.rate, equation)
+    except InputError as error:
+        raise Entry(None, source, ("fields", equation.name)).error(str(error)) from None
 
 
 def _passes(stencils: Stencils, last: dict[Symbol, Expr]) -> list[Pass]:

@@ -10,13 +10,16 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Literal, NamedTuple
 
-from sympy import Expr, Symbol
+from sympy import Expr, Symbol, preorder_traversal
 
 from ..equations.description import AXIS_NAMES, Family
+from ..equations.functions import FUNCTIONS, absolute, maximum, minimum, select
 from ..equations.operators import member_sum
 
 LOW, HIGH = 0, 1
-#: What lies past the grid's end: the other end's cell, the last cell again, or only its data again.
+_OPERATIONS_PER_CALL = 35
+_CHEAP = (select, maximum, minimum, absolute)
+#: What lies past the grid's end: the other end's cell, the last cell again, or one more cell.
 Beyond = Literal["wrap", "repeat", "extend"]
 
 
@@ -85,6 +88,13 @@ class Block(NamedTuple):
     results: dict[Symbol, Expr]
 
 
+def _operations(expr: Expr) -> int:
+    """A part that recurs counts once."""
+    parts = [part for part in set(preorder_traversal(expr)) if not part.is_Atom]
+    calls = sum(part.func in FUNCTIONS.values() and part.func not in _CHEAP for part in parts)
+    return sum(max(len(part.args) - 1, 1) for part in parts) + _OPERATIONS_PER_CALL * calls
+
+
 @dataclass(frozen=True)
 class Program:
     dimensions: int
@@ -119,6 +129,16 @@ class Program:
     def width(self, arrays: Iterable[Symbol]) -> int:
         """The values that these arrays have at a cell."""
         return sum(self.families[a].count if a in self.families else 1 for a in arrays)
+
+    @cached_property
+    def operations(self) -> int:
+        """Roughly, the arithmetic of one evaluation at one cell."""
+        blocks = (block for each in self.passes for block in self.blocks(each))
+        return sum(
+            _operations(expr) * (family.count if family else 1)
+            for family, results in blocks
+            for expr in results.values()
+        )
 
     def places(self, arrays: Iterable[Symbol]) -> dict[Symbol, int]:
         """Where each array starts, if their values lie side by side."""

@@ -5,11 +5,12 @@ face's normal is their difference, and one across it is the mean of their centra
 What needs neighbours and is no field becomes an array of its own, for an earlier pass to fill.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import sympy
 from sympy import Expr, Symbol
 
+from ..core.errors import InputError
 from ..equations.description import (
     AXIS_NAMES,
     COORDINATES,
@@ -19,6 +20,7 @@ from ..equations.description import (
     Equation,
     Family,
 )
+from ..equations.families import family_of, summed
 from ..equations.functions import second_difference, select
 from ..equations.operators import (
     ALONG_AN_AXIS,
@@ -27,6 +29,7 @@ from ..equations.operators import (
     divergence,
     face_mean,
     member_sum,
+    size,
     walled,
 )
 from .program import HIGH, LOW, Beyond, Neighbour, Sample
@@ -34,6 +37,8 @@ from .walls import SPACINGS, Side, outward, without_derivatives
 
 #: For each axis, the number of cells that come after a cell.
 CELLS_AFTER = tuple(Symbol(f"{name}_after") for name in AXIS_NAMES)
+# Parts of all equations, written out as differences. Set-up time grows at least in proportion.
+LARGEST_PROGRAM = 100_000
 
 
 @dataclass(frozen=True)
@@ -50,32 +55,50 @@ class Stencils:
     def __init__(self, description: Description) -> None:
         self._description, self._owner = description, description.equations[0]
         self.arrays: dict[Symbol, Expr] = {}
+        self._symbols: dict[Expr, Symbol] = {}  # of the arrays
+        self._sides: dict[tuple[int, int, bool], Side] = {}
         self.neighbours: dict[Symbol, Neighbour] = {}
         self.samples: dict[Symbol, Sample] = {}
         self.families = description.families
         self._fields = {equation.symbol for equation in description.equations}
-        self._data = {data.symbol for data in description.data}
+        self._data = [data.symbol for data in description.data]
         self._placed = {*COORDINATES, *self._data}
-        self._is_rate = False
+        self._is_rate, self._parts = False, 0
+        #: For this owner. Nested operators would otherwise ask for the same cell many times.
+        self._lowered: dict[Expr, Expr] = {}
 
     def __call__(self, expr: Expr, owner: Equation | None = None) -> Expr:
         """At a cell; 0 outside the mask. The `owner` of a rate lends it its sealed walls."""
         self._owner, self._is_rate = owner or self._description.equations[0], owner is not None
-        mask = self._description.mask
-        return self._at_cell(expr) if mask is None else select(mask, self._at_cell(expr), 0)
+        self._lowered.clear()
+        mask, lowered = self._description.mask, self._counted(self._at_cell(expr))
+        return lowered if mask is None else select(mask, lowered, 0)
 
     def family_of(self, lowered: Expr) -> Family | None:
-        if lowered.func is member_sum:
-            return None
-        return next((self.families[s] for s in lowered.free_symbols if s in self.families), None)
+        return family_of(lowered, self.families)
+
+    def _counted(self, lowered: Expr) -> Expr:
+        self._parts += size(lowered)
+        if self._parts > LARGEST_PROGRAM:
+            raise InputError(
+                f"written out as differences, the equations have more than {LARGEST_PROGRAM} parts"
+            )
+        if lowered.has(sympy.zoo, sympy.nan):
+            raise InputError("this divides by, or takes the log of, a derivative that is always 0")
+        return lowered
 
     def _at_cell(self, expr: Expr) -> Expr:
+        if expr not in self._lowered:
+            self._lowered[expr] = self._written_out(expr)
+        return self._lowered[expr]
+
+    def _written_out(self, expr: Expr) -> Expr:
         if not expr.has(*OPERATORS):
             return expr
         if expr.func is walled:
             return self._array(self._at_cell(expr.args[0]))
         if expr.func is member_sum:
-            return self._array(member_sum(self._at_cell(expr.args[0])))
+            return self._array(summed(expr, self._at_cell(expr.args[0]), self.families))
         if expr.func not in ALONG_AN_AXIS:
             return expr.func(*map(self._at_cell, expr.args))
         operand, axis = expr.args[0], int(expr.args[1])
@@ -108,7 +131,8 @@ class Stencils:
         return total
 
     def _three_cells(self, operand: Expr, low: _Face, high: _Face) -> tuple[Expr, Expr, Expr]:
-        before, after = (self._beside(operand, face, face.is_sealed) for face in (low, high))
+        faces = (replace(face, wraps=face.wraps and not face.is_sealed) for face in (low, high))
+        before, after = (self._beside(operand, face, face.is_sealed) for face in faces)
         return before[1], before[0], after[1]
 
     def _flux_difference(self, flux: Expr, low: _Face, high: _Face) -> Expr:
@@ -166,13 +190,20 @@ class Stencils:
     def _ghost(self, expr: Expr, centre: Symbol, face: _Face, follows_wall: bool) -> Expr:
         """A derivative across the normal that `follows_wall` is that of the operand's ghost."""
         operand = expr.args[0] if follows_wall else expr
-        smooth = without_derivatives(operand)
-        ghost = Side(self._description, face.axis, face.end).ghost(smooth)
+        smooth = without_derivatives(operand, self.families)
+        ghost = self._side(face, follows_wall).ghost(smooth)
         if ghost == smooth:
             return centre
         if follows_wall:
             return self._array(self._at_cell(derivative(operand - smooth + ghost, expr.args[1])))
         return self._at_cell(ghost) if smooth == expr else centre + self._at_cell(ghost - smooth)
+
+    def _side(self, face: _Face, follows_wall: bool) -> Side:
+        """A sample has no neighbours, so under a derivative an array keeps its last value."""
+        if (key := (face.axis, face.end, follows_wall)) not in self._sides:
+            data = {d: self._sample(d, face, "extend") for d in self._data if not follows_wall}
+            self._sides[key] = Side(self._description, face.axis, face.end, data)
+        return self._sides[key]
 
     def _is_open(self, face: _Face) -> Expr:
         """1 if both of the face's cells lie inside the mask. At a wall, one is enough."""
@@ -196,16 +227,18 @@ class Stencils:
     def _array(self, lowered: Expr) -> Symbol:
         if lowered in self._fields or lowered in self.arrays:
             return lowered
-        known = {expr: symbol for symbol, expr in self.arrays.items()}
-        symbol = known.get(lowered, Symbol(f"q{len(self.arrays)}"))
-        self.arrays[symbol] = lowered
-        self._note_family(symbol, self.family_of(lowered))
-        return symbol
+        if lowered not in self._symbols:
+            symbol = self._symbols[lowered] = Symbol(f"q{len(self.arrays)}")
+            self.arrays[symbol] = self._counted(lowered)
+            self._note_family(symbol, self.family_of(lowered))
+        return self._symbols[lowered]
 
     def _neighbour(self, array: Symbol, face: _Face, ghost: Expr | None) -> Symbol:
         variant = 0
         while True:
             neighbour = Neighbour(array, face.axis, face.end, ghost, variant)
+            if ghost is not None and neighbour.symbol not in self.neighbours:
+                self._counted(ghost)
             if self.neighbours.setdefault(neighbour.symbol, neighbour) == neighbour:
                 self._note_family(neighbour.symbol, self.families.get(array))
                 return neighbour.symbol

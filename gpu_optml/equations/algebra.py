@@ -33,13 +33,13 @@ def number(value: float) -> Expr:
 ZERO, HALF, ONE = number(0), number(0.5), number(1)
 
 
-def checked(expr: Expr) -> Expr:
+def checked(expr: Expr, largest: int = LARGEST_SIZE, deepest: int = DEEPEST) -> Expr:
     """`expr`, if it is within the limits and every engine can print it."""
     size, depth = _measure(expr)
-    if size > LARGEST_SIZE:
-        raise InputError(f"the expression has more than {LARGEST_SIZE} parts")
-    if depth > DEEPEST:
-        raise InputError(f"the expression is nested more than {DEEPEST} deep")
+    if size > largest:
+        raise InputError(f"the expression has more than {largest} parts")
+    if depth > deepest:
+        raise InputError(f"the expression is nested more than {deepest} deep")
     return number(float(expr)) if expr.is_Number else expr
 
 

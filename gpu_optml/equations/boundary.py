@@ -2,13 +2,13 @@
 
 from collections.abc import Callable, Mapping
 
-from sympy import Expr
+from sympy import Expr, preorder_traversal
 
 from .algebra import ZERO
 from .description import AXIS_NAMES, PERIODIC, Description, Equation, Wall, Walls
 from .entry import Entry
 from .names import Names
-from .operators import ALONG_AN_AXIS, derivative, outer_parts, walled
+from .operators import ALONG_AN_AXIS, derivative, walled
 
 _KINDS = ("value", "gradient")
 _NO_FLUX = "no-flux"
@@ -66,6 +66,8 @@ def check_walls(description: Description, names: Names) -> None:
     used: set[Expr] = set()
     for equation in description.equations:
         used |= check_operators(equation.rate, description, entries, equation)
+    for expr in description.study.expressions:
+        used |= check_operators(expr, description, entries, None)
     for equation in description.equations:
         entry = entries[equation.symbol]
         is_bare = not any(key in entry for key in ("rate", "diffusion"))
@@ -80,9 +82,8 @@ def check_operators(
 ) -> set[Expr]:
     """Returns the fields and defined names whose walls the operators in `expr` use."""
     used: set[Expr] = set()
-    for operator in sorted(expr.atoms(*ALONG_AN_AXIS), key=str):
-        operand, axis = operator.args[0], int(operator.args[1])
-        inside = [part for part in entries if part in set(outer_parts(operand))]
+    for operator in dict.fromkeys(p for p in preorder_traversal(expr) if p.func in ALONG_AN_AXIS):
+        inside, axis = description.walled_parts(operator.args[0]), int(operator.args[1])
         walls = [description.walls_of(part)[axis] for part in inside]
         used.update(inside)
         if PERIODIC in walls and any(isinstance(each, tuple) for each in walls):

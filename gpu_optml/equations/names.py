@@ -11,6 +11,7 @@ from .array_code import evaluate
 from .description import AXIS_NAMES, COORDINATES, TIME, Family, field_symbol, parameter_symbol
 from .entry import Entry
 from .expression import NAME, Scope
+from .families import family_of
 from .hoist import Hoister
 from .operators import (
     ALONG_AN_AXIS,
@@ -39,9 +40,9 @@ class Names:
         self.dimensions = dimensions
         self._space = dict(zip(AXIS_NAMES[:dimensions], COORDINATES, strict=False))
         self._meanings = {"t": "time", **dict.fromkeys(self._space, "a coordinate")}
-        given = self._table(parameters, "{ eps = 0.04 }", MOST_PARAMETERS, "a parameter")
-        self.fields = self._table(fields, "[fields.u]", MOST_FIELDS, "a field")
-        self.definitions = self._table(defined, '{ mu = "u^3" }', MOST_DEFINITIONS, "defined")
+        given = self.table(parameters, "{ eps = 0.04 }", MOST_PARAMETERS, "a parameter")
+        self.fields = self.table(fields, "[fields.u]", MOST_FIELDS, "a field")
+        self.definitions = self.table(defined, '{ mu = "u^3" }', MOST_DEFINITIONS, "defined")
         if not self.fields:
             raise fields.error("there is no field: add, for example, [fields.u]")
 
@@ -94,12 +95,12 @@ class Names:
             return tuple(self.expression(item, scope) for item in items)
         value = entry.parsed(scope)
         for part in value if isinstance(value, tuple) else [value]:
-            self._check(part, entry)
+            self.check(part, entry)
         return value
 
     def expression(self, entry: Entry, scope: Scope | None = None) -> Expr:
         expr = entry.expression(scope or self.scope())
-        self._check(expr, entry)
+        self.check(expr, entry)
         return expr
 
     def pointwise(self, entry: Entry, what: str, fields: bool = True, time: bool = True) -> Expr:
@@ -126,12 +127,7 @@ class Names:
 
     def family_of(self, expr: Expr) -> Family | None:
         """The one whose members `expr` has a value for."""
-        if expr.func is member_sum:
-            return None
-        found = {self.families.get(expr)} if expr.is_Atom else set(map(self.family_of, expr.args))
-        if len(found := found - {None}) > 1:
-            raise InputError("this mixes two families: give them one index, or sum(...) over one")
-        return found.pop() if found else None
+        return family_of(expr, self.families)
 
     def _sum(self, value: Value) -> Value:
         if isinstance(value, tuple):
@@ -140,7 +136,7 @@ class Names:
             raise InputError("sum runs over a family, so it needs a field that has a `count`")
         return member_sum(value)
 
-    def _check(self, expr: Expr, entry: Entry) -> None:
+    def check(self, expr: Expr, entry: Entry) -> None:
         try:
             self.family_of(expr)
         except InputError as error:
@@ -157,7 +153,7 @@ class Names:
                 causes = (f"{n} = {values[s]:g}" for n, s in used.items() if part.has(s))
                 raise entry.error(f"is not a finite real number when {', '.join(causes)}")
 
-    def _table(self, entry: Entry, example: str, most: int, meaning: str) -> dict[str, Entry]:
+    def table(self, entry: Entry, example: str, most: int, meaning: str) -> dict[str, Entry]:
         entries = entry.table(example)
         if len(entries) > most:
             raise entry.error(f"there may be at most {most}, not {len(entries)}")

@@ -5,6 +5,7 @@ place, made with the five kinds of node below.
 """
 
 from collections.abc import Callable, Iterator
+from functools import lru_cache
 from typing import TypeAlias
 
 import sympy
@@ -61,6 +62,12 @@ def depth(expr: Expr) -> int:
     return inner + (expr.func in (derivative, divergence))
 
 
+@lru_cache(maxsize=2**14)
+def size(expr: Expr) -> int:
+    """Its parts, where a shared one counts each time. Far quicker than to visit them all."""
+    return 1 + sum(map(size, expr.args))
+
+
 def scalar(value: Value, place: str = "this") -> Expr:
     if isinstance(value, tuple):
         raise InputError(
@@ -114,4 +121,14 @@ def _product_along(a: Expr, b: Expr, axis: int) -> Expr:
         parts = outer_parts(component)
         return any(part.func is derivative and part.args[1] == axis for part in parts)
 
-    return face_mean(a * b, axis) if is_normal(a) and is_normal(b) else a * b
+    def other_terms(component: Expr) -> Expr:
+        """Those with no such derivative, if it were multiplied out. They stay at the cell."""
+        if not is_normal(component):
+            return component
+        is_polynomial = component.is_Add or component.is_Mul
+        return component.func(*map(other_terms, component.args)) if is_polynomial else sympy.S.Zero
+
+    if not (is_normal(a) and is_normal(b)):
+        return a * b
+    a_rest, b_rest = other_terms(a), other_terms(b)
+    return face_mean((a - a_rest) * (b - b_rest), axis) + a_rest * b + (a - a_rest) * b_rest

@@ -9,6 +9,7 @@ from types import ModuleType
 
 import numpy as np
 from array_api_compat.common import _helpers
+from scipy import special
 
 from . import arrays, driver
 from .card import Card, CUDARuntimeError, card
@@ -75,6 +76,9 @@ OWN = {
     "cupy.cuda.runtime": _named(
         CUDARuntimeError, driver.getDeviceCount, driver.getDeviceProperties, driver.memGetInfo
     ),
+    "cupyx": {},
+    "cupyx.scipy": {},
+    "cupyx.scipy.special": {"erf": arrays.on_device(special.erf)},
 }
 
 
