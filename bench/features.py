@@ -7,6 +7,7 @@ Sections:
   scaling   cell evaluations a second at 250² and 2000², and one thread against two at 512²
   memory    copies of the state that a run holds
   start     seconds before a new problem starts stepping, with a cold cache and a warm one
+  family    the set-up of 36 grains against that of one field, each with an empty cache
 """
 
 import argparse
@@ -17,6 +18,7 @@ from pathlib import Path
 from typing import Any
 
 import gpu_optml
+from gpu_optml.equations.presets import preset_text
 
 from .processes import command_line, peak_bytes, print_table, study_span
 
@@ -138,6 +140,22 @@ def start(folder: Path) -> None:
     print_table("Start-up of a new problem (seconds)", heads, rows)
 
 
+def family(folder: Path, shrink: int) -> None:
+    grains = preset_text("grain-growth")
+    single = grains.replace("count = 36\n", "").replace("sum(eta^2)", "eta^2")
+    seconds = {}
+    for name, text in (("one field", single), ("36 grains", grains)):
+        (path := folder / "grains.toml").write_text(text, encoding="utf-8")
+        caches = (
+            {"GPU_OPTML_CACHE": tempfile.mkdtemp(dir=folder)} for _ in range(3 // shrink or 1)
+        )
+        runs = (command_line(path, env=cache, grid=128 // shrink, t_end=20) for cache in caches)
+        seconds[name] = min(run["setup_seconds"] for run in runs)
+    rows = [(name, time, time / seconds["one field"]) for name, time in seconds.items()]
+    title = "Set-up with an empty cache, best of three (seconds)"
+    print_table(title, ["Problem", "setup_seconds", "Ratio"], rows)
+
+
 def main(arguments: list[str] | None = None) -> None:
     parser = argparse.ArgumentParser(
         "python -m bench.features",
@@ -155,6 +173,7 @@ def main(arguments: list[str] | None = None) -> None:
             "scaling": lambda: scaling(given.shrink),
             "memory": lambda: memory(folder, given.shrink),
             "start": lambda: start(folder),
+            "family": lambda: family(folder, given.shrink),
         }
         if unknown := set(given.sections) - sections.keys():
             parser.error(f"no such section: {', '.join(unknown)}")

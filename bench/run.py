@@ -6,7 +6,9 @@ Sections:
   study    the study's problem on several grids, against every peer
   others   the Brusselator and the 3-D travelling front, against every peer
   gains    `learned` against `pi`, and `fused` against `array`
-  presets  every preset at its own size, against py-pde
+  presets  the reaction-diffusion presets at their own size, against py-pde
+  general  the presets with general equations, against py-pde
+  spinodal PFHub 1b, against py-pde and rkstiff's ETD35
 
 Each solver runs in a fresh process on the same cores (choose them with taskset). Its tolerance
 is varied until its error encloses the one at which all are compared.
@@ -29,9 +31,16 @@ from .peers import OURS, SOLVERS
 from .peers.measure import Case, measure, reference_file
 from .peers.report import report, save
 
-SECTIONS = ("study", "others", "gains", "presets")
+SECTIONS = ("study", "others", "gains", "presets", "general", "spinodal")
 STUDY = "allen-cahn"
 OTHERS = ("brusselator", "travelling-front")
+SPINODAL = "pfhub1b"
+GENERAL = (
+    *(SPINODAL, "pfhub1c", "pfhub2a", "pfhub3a", "pfhub8a", "grain-growth", "swift-hohenberg"),
+    *("kuramoto-sivashinsky", "keller-segel", "cardiac-spiral"),
+)
+#: To compare at; 1e-6 for the others. Patterns that grow out of a ripple magnify every error.
+ERRORS = {STUDY: 1e-8, **dict.fromkeys(GENERAL, 1e-3)}
 PEERS = [name for name, solver in SOLVERS.items() if solver.module != "ours"]
 RESULTS = Path(__file__).parent / "results"
 _FULL = {"sections": SECTIONS, "grids": (128, 256, 512), "runs": 3, "limit": 60, "budget": math.inf}
@@ -57,7 +66,11 @@ def parse_arguments(arguments: list[str] | None) -> argparse.Namespace:
     add("--other-grids", nargs=2, type=int, metavar="N", help="of the two other problems")
     add("--problems", nargs="+", choices=preset_names(), metavar="NAME", help="only these")
     add("--solvers", nargs="+", choices=SOLVERS, metavar="NAME", help="\n".join(SOLVERS))
-    add("--error", type=float, help="to compare at; default 1e-8 for the study, else 1e-6")
+    add("--error", type=float, help="to compare at; default 1e-8 (study), 1e-3 (general) or 1e-6")
+    add("--span", type=float, metavar="SHARE", help="of each problem's own end time")
+    add(
+        "--shrink", type=float, default=1, metavar="N", help="divides a preset's cells on each axis"
+    )
     add("--runs", type=int, help="tolerances to try for each case; default 3")
     add("--limit", type=float, metavar="SECONDS", help="for one solve; default 60")
     add("--budget", type=float, metavar="SECONDS", help="for the whole benchmark")
@@ -71,14 +84,18 @@ def parse_arguments(arguments: list[str] | None) -> argparse.Namespace:
 
 def choose_cases(options: argparse.Namespace) -> list[Case]:
     """Each once, with a problem's cases together and the study's largest grids last."""
-    sizes = {name: Problem.load(name).description.axes[0].cells for name in preset_names()}
+    presets = {name: Problem.load(name).description for name in preset_names()}
+    sizes = {name: round(each.axes[0].cells / options.shrink) for name, each in presets.items()}
+    py_pde = [name for name in PEERS if name.startswith("py-pde")]
     study = [(STUDY, grid) for grid in sorted(options.grids)]
     others = list(zip(OTHERS, options.other_grids or map(sizes.get, OTHERS), strict=True))
     sections = {
         "study": (study, PEERS),
         "others": (others, PEERS),
         "gains": ([*study[:2], *others], ["pi", "array"]),
-        "presets": (sizes.items(), [name for name in PEERS if name.startswith("py-pde")]),
+        "presets": ([key for key in sizes.items() if key[0] not in GENERAL], py_pde),
+        "general": ([(name, sizes[name]) for name in GENERAL], py_pde),
+        "spinodal": ([(SPINODAL, sizes[SPINODAL])], [*py_pde, "etd35"]),
     }
     chosen: dict[tuple[str, int], set[str]] = {}
     for section in options.sections:
@@ -86,7 +103,13 @@ def choose_cases(options: argparse.Namespace) -> list[Case]:
         for key in problems:
             chosen.setdefault(key, {OURS}).update(solvers)
     return [
-        Case(problem, grid, solver, options.error or (1e-8 if problem == STUDY else 1e-6))
+        Case(
+            problem,
+            grid,
+            solver,
+            options.error or ERRORS.get(problem, 1e-6),
+            t_end=options.span and options.span * presets[problem].t_end,
+        )
         for problem, grid in sorted(chosen, key=lambda key: key[1] * (key in study[1:]))
         for solver in SOLVERS
         if solver in chosen[problem, grid]
@@ -128,8 +151,9 @@ def run_cases(cases: list[Case], options: argparse.Namespace, deadline: float) -
             case.note = f"skipped: grid {smaller.grid} predicts {predicted:.0f} s or more"
         elif perf_counter() >= deadline:
             case.note = "out of time"
-        elif reference := reference_file(case.problem, case.grid, options.references, deadline):
-            first = smaller.best.tolerance if smaller and smaller.best else case.target
+        elif reference := reference_file(case, options.references, deadline):
+            first = SOLVERS[case.solver].first_tolerance or case.target
+            first = smaller.best.tolerance if smaller and smaller.best else first
             limits = options.runs, options.limit, deadline, rival_seconds(case, cases[:index])
             for point in measure(case, reference, first, *limits):
                 yield (
@@ -150,8 +174,8 @@ def main(arguments: list[str] | None = None) -> None:
         return
     cases = choose_cases(options)
     if options.prepare:
-        for problem, grid in dict.fromkeys((case.problem, case.grid) for case in cases):
-            print(reference_file(problem, grid, options.references, deadline), flush=True)
+        for case in {case.setting: case for case in cases}.values():
+            print(reference_file(case, options.references, deadline), flush=True)
         return
     folder = options.out or RESULTS / f"{datetime.now():%Y%m%d-%H%M%S}"
     folder.mkdir(parents=True, exist_ok=True)

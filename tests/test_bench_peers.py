@@ -1,14 +1,18 @@
 import json
 import math
+from importlib import import_module
 
 import numpy as np
 import pytest
+from equation_support import every_form, problem, rates, start
 
 from bench import run
 from bench.peers import OURS, SOLVERS
 from bench.peers.measure import Case, Point, measure, next_tolerance
 from bench.peers.report import tables
+from bench.peers.scipy_style import _jacobian
 from gpu_optml import Problem
+from gpu_optml.discrete.grid import Grid
 
 # Every kind of wall, two fields, and terms in space and time.
 PROBLEM = Problem(
@@ -44,6 +48,36 @@ def test_a_peer_converges_to_our_answer(name):
     pytest.importorskip(NEEDS[name])
     ours = SOLVERS["array"].prepare(PROBLEM, 1e-11)().state
     np.testing.assert_allclose(SOLVERS[name].prepare(PROBLEM, 1e-10)().state, ours, atol=1e-6)
+
+
+@pytest.mark.parametrize(("library", "module"), [("numba", "numba_rhs"), ("jax", "jax_rhs")])
+def test_a_peers_right_hand_side_takes_every_form(library, module):
+    pytest.importorskip(library)
+    build, case = getattr(import_module(f"bench.peers.{module}"), module), every_form(5, 4)
+    rhs = build(Grid(case.description), *[False] * (library == "numba"))
+    np.testing.assert_allclose(rhs(0.3, start(case)), rates(case), atol=1e-12)
+
+
+def test_the_sparse_jacobian_is_exact_through_passes_and_walls():
+    walls = {"x": "periodic", "y_low": {"value": "v^2"}, "y_high": {"gradient": "-u*v"}}
+    fields = {"u": "div(v*grad(u^3 - laplace(u)))", "v": {"rate": "laplace(u*v)"}}
+    fields["v"]["boundary"] = {"x": "periodic", "y": "no-flux"}
+    case = problem((4, 3), fields, boundary=walls)
+    y = start(case)
+    nudge = 1e-6 * np.random.default_rng(0).standard_normal(y.shape)
+    expected = (rates(case, y + nudge) - rates(case, y - nudge)).ravel() / 2
+    actual = _jacobian(Grid(case.description), y)(0.3, y) @ nudge.ravel()
+    np.testing.assert_allclose(actual, expected, rtol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("name", "library", "tolerance"), [("etd35", "rkstiff", 1e-8), ("py-pde-euler", "pde", 2e-6)]
+)
+def test_a_peer_solves_cahn_hilliard(name, library, tolerance):
+    pytest.importorskip(library)
+    spinodal = Problem.load("pfhub1b").replace(grid=(70, 6), t_end=5)
+    ours = SOLVERS["array"].prepare(spinodal, 1e-9)().state
+    np.testing.assert_allclose(SOLVERS[name].prepare(spinodal, tolerance)().state, ours, atol=1e-5)
 
 
 def point(error, seconds, tolerance=1e-8):

@@ -23,6 +23,7 @@ class Outcome(NamedTuple):
 
 
 Solve = Callable[[], Outcome]
+LOOSEST = 1e-2  # tolerance
 
 
 @dataclass(frozen=True)
@@ -34,6 +35,8 @@ class Solver:
     #: Its work per cell grows at least as (cells along an axis) to this power.
     growth: float
     options: dict[str, Any] = field(default_factory=dict)
+    #: Where its search starts, if not at the wanted error.
+    first_tolerance: float | None = None
 
     def prepare(self, problem: "Problem", tolerance: float, device: str = "cpu") -> Solve:
         """`device` is "cpu", or "cuda" for diffrax, torchdiffeq and gpu_optml."""
@@ -47,12 +50,14 @@ SOLVERS = {
     "pi": Solver("pi controller", "ours", 2, {"controller": "pi"}),
     "array": Solver("array engine", "ours", 1, {"engine": "array"}),
     "etdrk4": Solver("ETDRK4", "etdrk4", 0),
+    "etd35": Solver("rkstiff ETD35", "with_rkstiff", 0),
     "cvode": Solver("CVODE", "cvode", 1),
     "rkc": Solver("RKC", "scipy_style", 1, {"method": "RKC"}),
     "diffrax-bosh3": Solver("diffrax", "with_diffrax", 2, {"method": "Bosh3"}),
     "diffrax-tsit5": Solver("diffrax", "with_diffrax", 2, {"method": "Tsit5"}),
-    "py-pde-numba": Solver("py-pde", "py_pde", 2, {"backend": "numba"}),
-    "py-pde-jax": Solver("py-pde", "py_pde", 2, {"backend": "jax"}),
+    "py-pde-euler": Solver("py-pde", "py_pde", 2, {"backend": "numba", "method": "Euler"}, LOOSEST),
+    "py-pde-numba": Solver("py-pde", "py_pde", 2, {"backend": "numba", "method": "RK"}),
+    "py-pde-jax": Solver("py-pde", "py_pde", 2, {"backend": "jax", "method": "RK"}),
     "scipy-rk45": Solver("SciPy RK45", "scipy_style", 2, {"method": "RK45"}),
     "scipy-bdf": Solver("SciPy BDF", "scipy_style", 1, {"method": "BDF"}),
     "torchdiffeq-bosh3": Solver("torchdiffeq", "with_torchdiffeq", 2, {"method": "bosh3"}),

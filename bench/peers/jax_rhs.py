@@ -1,13 +1,14 @@
 """The right-hand side for JAX, in float64, as padding and slices that XLA fuses."""
 
 from collections import ChainMap
+from dataclasses import replace
 
 import jax
 import jax.numpy as jnp
 from sympy import Expr, Symbol
 
 from gpu_optml.discrete.grid import Grid
-from gpu_optml.discrete.program import LOW, Pass
+from gpu_optml.discrete.program import HIGH, LOW, Neighbour, Pass
 from gpu_optml.equations.array_code import array_function
 from gpu_optml.equations.description import TIME
 
@@ -28,28 +29,43 @@ def jax_rhs(grid: Grid) -> Function:
         return dict(zip(expressions, function(*known.values()), strict=True))
 
     def neighbours(each: Pass, cells: Values, clocks: Values) -> Values:
-        shifted = {}
-        for pair in zip(each.neighbours[::2], each.neighbours[1::2], strict=True):
-            u, axis = cells[pair[0].array], program.dimensions - 1 - pair[0].axis
-            ghosts = []
-            for n in pair:
-                end = 0 if n.end == LOW else -1
-                if n.ghost is None:
-                    ghosts.append(jax.lax.index_in_dim(u, -1 - end, axis))
-                else:
-                    face = {s: jax.lax.index_in_dim(a, end, axis) for s, a in cells.items()}
-                    ghosts += evaluate({n.symbol: n.ghost}, face, clocks).values()
-            padded = jnp.concatenate([ghosts[0], u, ghosts[1]], axis)
-            shifted[pair[0].symbol] = jax.lax.slice_in_dim(padded, 0, -2, axis=axis)
-            shifted[pair[1].symbol] = jax.lax.slice_in_dim(padded, 2, None, axis=axis)
+        def beyond(n: Neighbour) -> jax.Array:
+            u, axis, end = cells[n.array], -1 - n.axis, 0 if n.end == LOW else -1
+            if n.ghost is None:
+                return _layer(u, -1 - end, axis)
+            face = {s: _layer(a, end, axis) for s, a in cells.items()}
+            ghost = evaluate({n.symbol: n.ghost}, face, clocks)[n.symbol]
+            return jnp.broadcast_to(ghost, face[n.array].shape)
+
+        shifted, by_symbol = {}, {n.symbol: n for n in each.neighbours}
+        for n in each.neighbours:
+            # Both ends share one padded array.
+            low, high = (by_symbol.get(replace(n, end=end).symbol, n) for end in (LOW, HIGH))
+            axis = -1 - n.axis
+            padded = jnp.concatenate([beyond(low), cells[n.array], beyond(high)], axis)
+            ends = (0, -2) if n.end == LOW else (2, None)
+            shifted[n.symbol] = jax.lax.slice_in_dim(padded, *ends, axis=padded.ndim + axis)
         return shifted
 
     def rhs(t: jax.Array, y: jax.Array) -> jax.Array:
-        cells = dict(zip((*program.fields, *program.tables), (*y, *grid.tables), strict=True))
+        """Every array has a leading axis for a family's members."""
+        places = program.places(program.fields)
+        cells = {u: y[place : place + program.width([u])] for u, place in places.items()}
+        cells |= {s: table[None] for s, table in zip(program.tables, grid.tables, strict=True)}
+        for family in program.families.values():
+            members = jnp.arange(1.0, family.count + 1)
+            cells[family.index] = members.reshape(-1, *[1] * program.dimensions)
         clocks = evaluate(program.clocks, {TIME: t})
         for each in program.passes:
-            results = evaluate(each.results, cells, neighbours(each, cells, clocks), clocks)
-            cells |= {name: jnp.broadcast_to(a, grid.shape[1:]) for name, a in results.items()}
-        return jnp.stack([cells[rate] for rate in program.passes[-1].results])
+            shifted = neighbours(each, cells, clocks)
+            for family, terms in program.blocks(each):
+                for name, term in evaluate(terms, cells, shifted, clocks).items():
+                    term = jnp.broadcast_to(term, (family.count if family else 1, *y.shape[1:]))
+                    cells[name] = term if name in program.families else term.sum(0, keepdims=True)
+        return jnp.concatenate([cells[rate] for rate in program.passes[-1].results])
 
     return rhs
+
+
+def _layer(array: jax.Array, index: int, axis: int) -> jax.Array:
+    return jax.lax.index_in_dim(array, index, array.ndim + axis)

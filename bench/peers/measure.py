@@ -16,10 +16,11 @@ from typing import Any
 
 import numpy as np
 
-from . import SOLVERS
+from . import LOOSEST, SOLVERS
 
 REFERENCE_TOLERANCE = 1e-12
-_TOLERANCES = (1e-13, 1e-2)
+_TOLERANCES = (1e-13, LOOSEST)
+_BLOWN_UP = 1e300  # the error of a state that is not finite
 _SETUP_LIMIT = 120.0
 _OUR_SETUP = 30.0  # our runs import and compile within the call that solves
 _REPEAT_BELOW = 0.5  # seconds; a shorter solve is timed three times, and the best counts
@@ -48,6 +49,14 @@ class Case:
     note: str = ""
     #: The time at which a solve was cut off.
     exceeds: float | None = None
+    #: In place of the problem's own.
+    t_end: float | None = None
+
+    @property
+    def setting(self) -> str:
+        return f"{self.problem}, grid {self.grid}" + (
+            f", to t = {self.t_end:g}" if self.t_end else ""
+        )
 
     @property
     def best(self) -> Point | None:
@@ -71,6 +80,9 @@ class Case:
 
 def next_tolerance(points: list[Point], target: float) -> float | None:
     """A tolerance whose error should enclose the target, or else widen the plotted curve."""
+    if points[-1].error == _BLOWN_UP:  # equal steps that were a little too long
+        return max(0.7 * points[-1].tolerance, _TOLERANCES[0])
+    points = [point for point in points if point.error < _BLOWN_UP]
     errors = [max(point.error, 1e-16) for point in points]
     below, above = [e for e in errors if e <= target], [e for e in errors if e > target]
     if not below or (above and max(below) < target / 30):
@@ -142,20 +154,21 @@ def measure(
             wanted = next_tolerance(case.points, case.target)
 
 
-def reference_file(problem: str, grid: int, folder: Path, deadline: float) -> Path | None:
+def reference_file(case: Case, folder: Path, deadline: float) -> Path | None:
     """The final state by classical control at a tight tolerance, kept in `folder`.
 
     None if the deadline comes first.
     """
-    content = json.dumps([_load(problem, grid).table, REFERENCE_TOLERANCE]).encode()
-    path = folder / f"{Path(problem).stem}-{grid}-{hashlib.sha256(content).hexdigest()[:12]}.npy"
+    content = json.dumps([_load(case).table, REFERENCE_TOLERANCE]).encode()
+    digest = hashlib.sha256(content).hexdigest()[:12]
+    path = folder / f"{Path(case.problem).stem}-{case.grid}-{digest}.npy"
     if not path.exists():
         folder.mkdir(parents=True, exist_ok=True)
-        with _process(_write_reference, problem, grid, path) as pipe:
+        with _process(_write_reference, case, path) as pipe:
             if not pipe.poll(None if math.isinf(deadline) else max(0, deadline - perf_counter())):
                 return None
         if not path.exists():
-            raise RuntimeError(f"the reference run of {problem} on grid {grid} failed")
+            raise RuntimeError(f"the reference run of {case.setting} failed")
     return path
 
 
@@ -173,14 +186,17 @@ def _process(work: Any, *arguments: Any) -> Iterator[Connection]:
         ours.close()
 
 
-def _load(problem: str, grid: int) -> Any:
+def _load(case: Case) -> Any:
     from gpu_optml.equations.file import Problem
 
-    return Problem.load(problem).replace(grid=grid)
+    # Every solver gives the final state, and nothing on the way.
+    preset = Problem.load(case.problem)
+    table = {key: value for key, value in preset.table.items() if key not in ("times", "monitor")}
+    return Problem(table, preset.name).replace(grid=case.grid, t_end=case.t_end)
 
 
-def _write_reference(pipe: Connection, problem: str, grid: int, path: Path) -> None:
-    state = SOLVERS["pi"].prepare(_load(problem, grid), REFERENCE_TOLERANCE)().state
+def _write_reference(pipe: Connection, case: Case, path: Path) -> None:
+    state = SOLVERS["pi"].prepare(_load(case), REFERENCE_TOLERANCE)().state
     draft = path.with_suffix(".part.npy")
     np.save(draft, state)
     draft.replace(path)
@@ -190,7 +206,7 @@ def _write_reference(pipe: Connection, problem: str, grid: int, path: Path) -> N
 def _serve(pipe: Connection, case: Case, reference: Path, start: float) -> None:
     """For each tolerance: True when set-up is over, then a Point; or the text of an error."""
     try:
-        problem = _load(case.problem, case.grid)
+        problem = _load(case)
         while True:
             tolerance = pipe.recv()
             solve = SOLVERS[case.solver].prepare(problem, tolerance)
@@ -202,7 +218,11 @@ def _serve(pipe: Connection, case: Case, reference: Path, start: float) -> None:
             point = Point(
                 tolerance=tolerance,
                 error=float(
-                    np.nan_to_num(abs(outcome.state - np.load(reference)).max(), nan=1e300)
+                    np.nan_to_num(
+                        abs(outcome.state - np.load(reference)).max(),
+                        nan=_BLOWN_UP,
+                        posinf=_BLOWN_UP,
+                    )
                 ),
                 seconds=min([outcome.seconds, *repeats]),
                 setup_seconds=setup,

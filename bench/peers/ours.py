@@ -2,6 +2,8 @@
 
 from typing import Any
 
+import numpy as np
+
 import gpu_optml
 from gpu_optml.core.arrays import to_host
 from gpu_optml.equations.file import Problem
@@ -15,7 +17,7 @@ def prepare(problem: Problem, tolerance: float, device: str, **options: Any) -> 
 
     def solve() -> Outcome:
         run = gpu_optml.solve(problem, rtol=tolerance, atol=tolerance, backend=backend, **options)
-        state = to_host(run.state).reshape(problem.description.shape)
+        state = np.nan_to_num(to_host(run.state)).reshape(problem.description.shape)  # a mask's NaN
         settings = f"{run.engine}, {run.controller}, {run.method}"
         return Outcome(state, run.solve_seconds, run.rhs_evals, settings)
 

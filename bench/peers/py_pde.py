@@ -1,19 +1,27 @@
-"""py-pde's adaptive Runge-Kutta solver, given the compiled right-hand side of the other peers.
+"""py-pde's solvers, given the compiled right-hand side of the other peers.
 
-The state is one flat field, on which py-pde's stage arithmetic is fastest.
+That serves for masks and families too, which its own operators lack. The state is one flat field,
+on which py-pde's stage arithmetic is fastest. Its Runge-Kutta solver is adaptive. Its Euler
+solver takes equal steps, up to the longest stable one, which a user would find by trial.
 """
 
+import math
 from collections.abc import Callable
 from functools import cache, partial
 from time import perf_counter
 from typing import Any
 
+import numpy as np
 import pde
 
+import gpu_optml
 from gpu_optml.equations.file import Problem
 
-from . import Outcome, Solve
+from . import LOOSEST, Outcome, Solve
 from .system import Function, discretise, fastest
+
+_POWERS = 100  # iterations, which come within about 1% of the radius from below
+_EULER_REACH = 1.94  # the stability limit is 2
 
 
 class _Equation(pde.PDEBase):
@@ -29,14 +37,19 @@ class _Equation(pde.PDEBase):
         return lambda y, t: rhs(t, y)
 
 
-def prepare(problem: Problem, tolerance: float, device: str, backend: str) -> Solve:
+def prepare(problem: Problem, tolerance: float, device: str, backend: str, method: str) -> Solve:
     y0, t_end = discretise(problem)[1], problem.description.t_end
     state = pde.ScalarField(pde.UnitGrid([y0.size]), y0.ravel())
     label, rhs = _rhs(problem, backend)
-    solver = pde.solvers.RungeKuttaSolver(
-        _Equation(rhs), backend=backend, adaptive=True, tolerance=tolerance
-    )
-    first_step = 1e-6 * t_end
+    if method == "Euler":
+        steps = math.ceil(t_end * _radius(problem) / _EULER_REACH * LOOSEST / tolerance)
+        solver = pde.solvers.EulerSolver(_Equation(rhs), backend=backend, adaptive=False)
+        first_step, label = t_end / steps, f"{steps} Euler steps, {label}"
+    else:
+        solver = pde.solvers.RungeKuttaSolver(
+            _Equation(rhs), backend=backend, adaptive=True, tolerance=tolerance
+        )
+        first_step = 1e-6 * t_end
     stepper = solver.make_stepper(state, first_step)
     stepper(state, 0.0, first_step)  # compiles
 
@@ -48,6 +61,20 @@ def prepare(problem: Problem, tolerance: float, device: str, backend: str) -> So
         return Outcome(state.data.reshape(y0.shape).copy(), seconds, None, label)
 
     return solve
+
+
+@cache
+def _radius(problem: Problem) -> float:
+    """The Jacobian's greatest spectral radius along the solution, by power iteration."""
+    rhs, radii = _rhs(problem, "numba")[1], []
+    run = gpu_optml.solve(problem, backend="numpy", snapshots=4, rtol=1e-4, atol=1e-4)
+    for t, state in zip(run.times, run.snapshots, strict=True):
+        y = np.nan_to_num(state).ravel()
+        slope, change = rhs(t, y), np.random.default_rng(0).standard_normal(y.size)
+        for _ in range(_POWERS):
+            change = (rhs(t, y + 1e-6 * change / np.linalg.norm(change)) - slope) / 1e-6
+        radii.append(np.linalg.norm(change))
+    return max(radii)
 
 
 @cache

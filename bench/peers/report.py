@@ -46,7 +46,7 @@ def tables(cases: list[Case]) -> str:
 
 
 def _title(case: Case) -> str:
-    return f"{case.problem}, grid {case.grid}, error {case.target:g}"
+    return f"{case.setting}, error {case.target:g}"
 
 
 def _rank(case: Case) -> tuple[float, bool]:
@@ -148,7 +148,7 @@ def _plot(cases: list[Case], path: Path) -> None:
     panels: dict[str, list[Case]] = defaultdict(list)
     for case in cases:
         if case.points:
-            panels[f"{case.problem}, grid {case.grid}"].append(case)
+            panels[case.setting].append(case)
     if not panels:
         return
     columns = min(3, len(panels))
@@ -164,7 +164,7 @@ def _plot(cases: list[Case], path: Path) -> None:
             (legend[case.solver],) = axes.loglog(
                 [point.error for point in points],
                 [point.seconds for point in points],
-                ("o-", "s--")[variant],
+                ("o-", "s--", "^:")[variant],
                 color="black" if family == OURS else f"C{families.index(family) - 1}",
                 linewidth=2.5 if family == OURS else 1.2,
                 markersize=4,

@@ -1,18 +1,18 @@
 """SciPy's RK45, its BDF with an exact sparse Jacobian, and extensisq's RKC."""
 
-from functools import reduce
+from collections import defaultdict
 from itertools import count
 from time import perf_counter
 from typing import Any
 
 import numpy as np
 from scipy import integrate, sparse
+from sympy import Expr, Symbol
 
-from gpu_optml.discrete.bounds import RadiusBound
+from gpu_optml.discrete.bounds import RadiusBound, derivative
 from gpu_optml.discrete.grid import Grid
-from gpu_optml.discrete.on_arrays import ArrayProgram
-from gpu_optml.equations.array_code import array_function
-from gpu_optml.equations.description import TIME, Axis, Wall
+from gpu_optml.discrete.on_arrays import ArrayProgram, Formula
+from gpu_optml.discrete.program import Pass
 from gpu_optml.equations.file import Problem
 
 from . import Outcome, Solve
@@ -31,7 +31,7 @@ def prepare(problem: Problem, tolerance: float, device: str, method: str) -> Sol
     else:
         stepper = getattr(integrate, method)
     if method == "BDF":
-        options["jac"] = _jacobian(grid)
+        options["jac"] = _jacobian(grid, y0)
         label += ", exact sparse Jacobian"
 
     def solve() -> Outcome:
@@ -62,35 +62,45 @@ def _radius(grid: Grid, y0: np.ndarray) -> Function:
     return radius
 
 
-def _second_difference(axis: Axis, walls: tuple[Wall, Wall] | None) -> sparse.sparray:
-    cells = np.arange(axis.cells)
-    neighbours = np.stack([cells - 1, cells + 1]) % axis.cells
-    weights = np.ones(neighbours.shape)
-    for wall, end in zip(walls or (), (0, -1), strict=False):
-        neighbours[end, end], weights[end, end] = cells[end], -1 if wall.kind == "value" else 1
-    sums = sparse.coo_array((weights.ravel(), (np.tile(cells, 2), neighbours.ravel())))
-    return (sums - 2 * sparse.eye_array(axis.cells)) / axis.spacing**2
+def _jacobian(grid: Grid, y0: np.ndarray) -> Function:
+    """By the chain rule, through the program's passes."""
+    program, code = grid.program, ArrayProgram(grid, y0)
+    if program.families:
+        raise ValueError("the sparse Jacobian is not written for families")
+    cells = np.arange(y0[0].size).reshape(grid.shape[1:])
 
+    def link(result: Symbol, source: Symbol, weight: Formula, columns: np.ndarray = cells) -> None:
+        links.append((result, source, weight, columns.ravel()))
 
-def _jacobian(grid: Grid) -> Function:
-    description, fields = grid.description, grid.program.fields
-    diffusion = sparse.block_diag(
-        [
-            float(field.diffusion.subs(description.parameter_values))
-            * reduce(sparse.kronsum, map(_second_difference, description.axes, field.walls))
-            for field in description.fields
-        ],
-        format="csc",
-    )
-    entries = [field.reaction.diff(u) for field in description.fields for u in fields]
-    derivatives = array_function([TIME, *fields, *grid.values], entries)
+    def change(expr: Expr, by: Symbol, each: Pass, where: Any = 1.0) -> Formula:
+        formula = code.formula(derivative(expr, by), each.neighbours)
+        return lambda t, arrays: where * formula(t, arrays)
+
+    links: list[tuple[Symbol, Symbol, Formula, np.ndarray]] = []
+    varying = set(program.fields)
+    for each in program.passes:
+        for n in (n for n in each.neighbours if n.symbol not in varying):
+            axis, step = -1 - n.axis, 2 * n.end - 1
+            beside = np.roll(cells, -step, axis)
+            at_wall = (step * (beside - cells) <= 0) & (n.ghost is not None)
+            link(n.symbol, n.array, lambda t, arrays, inside=~at_wall: 1.0 * inside, beside)
+            for array in varying & n.ghost.free_symbols if n.ghost is not None else ():
+                link(n.symbol, array, change(n.ghost, array, each, at_wall))
+            varying.add(n.symbol)
+        for result, expr in each.results.items():
+            for source in varying & expr.free_symbols:
+                link(result, source, change(expr, source, each))
+        varying |= each.results.keys()
 
     def jacobian(t: float, y: np.ndarray) -> sparse.sparray:
-        blocks = iter(
-            sparse.diags_array(np.broadcast_to(values, grid.shape[1:]).ravel())
-            for values in derivatives(t, *y.reshape(grid.shape), *grid.values.values())
-        )
-        reaction = sparse.block_array([[next(blocks) for _ in fields] for _ in fields])
-        return (diffusion + reaction).tocsc()
+        arrays, rows = code.arrays(t, y.reshape(grid.shape)), cells.ravel()
+        changes = defaultdict(lambda: sparse.csr_array((cells.size, y.size)))
+        for i, u in enumerate(program.fields):
+            changes[u] = sparse.eye_array(cells.size, y.size, k=i * cells.size, format="csr")
+        for result, source, weight, columns in links:
+            weights = np.broadcast_to(weight(t, arrays), cells.shape).ravel()
+            matrix = sparse.csr_array((weights, (rows, columns)), shape=(cells.size,) * 2)
+            changes[result] = changes[result] + matrix @ changes[source]
+        return sparse.vstack([changes[rate] for rate in program.passes[-1].results], format="csc")
 
     return jacobian
