@@ -10,8 +10,11 @@ import sys
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+import numpy as np
+
 from .cli.report import describe_error
 from .control.settings import ControlSettings
+from .core.arrays import to_host
 from .core.errors import InputError, IntegrationError
 from .equations.paths import pinned_path
 from .output.files import Target, check_targets
@@ -49,7 +52,7 @@ def sweep(problem: Any, settings: Mapping[str, Sequence], **options: Any) -> Ite
             tight = dict.fromkeys(("rtol", "atol"), _REFERENCE_TOLERANCE)
             exact = solve(problem, **(options | tight), controller="pi").state
         figures = {name: getattr(result, name) for name in _FIGURES}
-        yield choice | figures | {"error": float(abs(result.state - exact).max())}
+        yield choice | figures | {"error": float(np.nanmax(to_host(abs(result.state - exact))))}
 
 
 def _write(target: Target, columns: list[str], rows: Iterator[dict]) -> None:

@@ -13,7 +13,7 @@ import psutil
 import pytest
 
 from gpu_optml import Interrupted
-from gpu_optml.run.runner import Run
+from gpu_optml.run.observer import Observer
 
 ROOT = Path(__file__).resolve().parents[1]
 PROGRAM = [sys.executable, "-m", "gpu_optml"]
@@ -90,7 +90,7 @@ def assert_same_files(folder, reference):
 
 
 @contextmanager
-def in_mid_run(action, after=1, event=(Run, "_snapshot")):
+def in_mid_run(action, after=1, event=(Observer, "_snapshot")):
     """Call `action` once a run has taken `after` snapshots, or met another event that often."""
     method, calls = getattr(*event), []
 
@@ -105,7 +105,7 @@ def in_mid_run(action, after=1, event=(Run, "_snapshot")):
         yield
 
 
-def interrupt(run, *arguments, after=1, event=(Run, "_snapshot"), **options):
+def interrupt(run, *arguments, after=1, event=(Observer, "_snapshot"), **options):
     """Send the run a SIGTERM in mid-run. Returns whether it stopped."""
     with in_mid_run(lambda: signal.raise_signal(signal.SIGTERM), after, event):
         try:

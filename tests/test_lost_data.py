@@ -183,7 +183,7 @@ def test_a_repeated_command_replaces_only_a_finished_checkpoint(here, whole):
 def test_a_run_is_unfinished_until_its_last_file_is_written(here, monkeypatch):
     files = {"out": "u.npy", "steps": "steps.csv", "plot": "run.png", "checkpoint": "run.ckpt"}
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
-        patch.setattr(PlotData, "publish", lambda self, settings: 1 / 0)
+        patch.setattr(PlotData, "publish", lambda *arguments: 1 / 0)
         solve(**RUN, **files)
     refused("holds an unfinished run, at t = 1:", solve, **RUN, **files)
     resume("run.ckpt")

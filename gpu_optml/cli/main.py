@@ -80,7 +80,9 @@ def _run(options: dict[str, Any]) -> dict[str, Any]:
     if checkpoint is not None:
         return resume(checkpoint, problem=problem, **options).summary()
     takers = (str(options["out"]).endswith(".nc"), options["plot"], options["animation"])
-    if options["snapshots"] is not None and not any(takers):
+    if options["save"] is not None and not any(takers):
+        raise InputError("--save needs somewhere to go: --out F.nc, --plot or --animation")
+    if options["snapshots"] is not None and not (any(takers) or options["monitors"]):
         raise InputError("--snapshots needs somewhere to go: --out F.nc, --plot or --animation")
     if options["checkpoint_every"] is not None and options["checkpoint"] is None:
         raise InputError("--checkpoint-every needs --checkpoint F")

@@ -13,6 +13,7 @@ examples:
   gpu-optml --print-preset gray-scott > mine.toml
   gpu-optml mine.toml --out run.nc --snapshots 20 --checkpoint run.ckpt
   gpu-optml --resume run.ckpt
+  gpu-optml pfhub1b --monitors energy.csv --plot energy.png
 
 exit status: 0 solved, 1 the run failed, 2 bad input, 130 Ctrl-C, 143 SIGTERM"""
 
@@ -29,11 +30,22 @@ def _assignment(text: str) -> tuple[str, str]:
     return name.strip(), value.strip()
 
 
+def _items(text: str) -> list[str]:
+    return [item.strip() for item in text.split(",") if item.strip()]
+
+
+def _times(text: str) -> list[float]:
+    try:
+        return [float(item) for item in _items(text)]
+    except ValueError:
+        raise argparse.ArgumentTypeError(f"write numbers such as 1,10,100, not {text!r}") from None
+
+
 def make_parser() -> argparse.ArgumentParser:
     parser = _Parser(
         prog="gpu-optml",
         usage="%(prog)s [PROBLEM] [options]",
-        description="Solve a reaction-diffusion problem with learned step control, on CPU or GPU.",
+        description="Solve a PDE on a grid with learned step control, on CPU or GPU.",
         epilog=_EPILOG,
         formatter_class=argparse.RawDescriptionHelpFormatter,
         add_help=False,
@@ -54,7 +66,10 @@ def make_parser() -> argparse.ArgumentParser:
         "problem", f"a preset or a .toml file (default: {DEFAULT_PROBLEM})", "PROBLEM", nargs="?"
     )
     option("--grid", "cells along x; the other axes scale with it", "N", type=int)
-    option("--t-end", "end time", "T", type=float)
+    option("--t-start", "start time (default: 0)", "T", type=float)
+    option("--t-end", "end time; with --resume, carry the run on to it", "T", type=float)
+    option("--max-step", "the longest step", "H", type=float)
+    option("--stop-when", 'end once this holds, such as "F < 5"', "CONDITION")
     option("--rtol", "relative tolerance", "TOL", type=float)
     option("--atol", "absolute tolerance", "TOL", type=float)
     option(
@@ -92,7 +107,15 @@ def make_parser() -> argparse.ArgumentParser:
     group = parser.add_argument_group("output")
     option("--out", "F.npy for the final state, F.nc for snapshots in NetCDF", "F")
     option("--snapshots", "save at N + 1 evenly spaced times", "N", type=int)
-    option("--plot", "the fields, the step sizes and the model's accuracy", "F.png")
+    option("--times", "save at these times, the start and the end", "T1,T2,...", type=_times)
+    option(
+        "--save",
+        "the fields and defined names to save (default: all fields)",
+        "A,B,...",
+        type=_items,
+    )
+    option("--monitors", "the problem's monitors over time", "F.csv")
+    option("--plot", "the fields, the monitors, the step sizes and the model's accuracy", "F.png")
     option("--animation", "the fields over time", "F.gif")
     option("--steps", "the log of attempts", "F.csv")
     switch("--json", meaning="print one JSON object in place of the summary")

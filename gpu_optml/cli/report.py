@@ -11,8 +11,9 @@ def describe_run(run: dict[str, Any]) -> str:
     grid = " x ".join(map(str, reversed(cells)))
     methods = ", ".join(sorted(run["methods"], key=lambda name: name != run["method"]))
     ranks = f", {run['ranks']} ranks" * (run["ranks"] > 1)
+    cause = ", where stop_when holds" * (run["ended_by"] == "stop_when")
     lines = [
-        f"{run['problem']}: reached t = {run['t']:.9g}",
+        f"{run['problem']}: reached t = {run['t']:.9g}{cause}",
         f"  grid     {grid} cells, {fields} field{'s' * (fields > 1)}, {run['dtype']}",
         f"  control  {methods}, {run['controller']}, rtol {run['rtol']:g}, atol {run['atol']:g}",
         f"  steps    {run['accepted']:,} accepted, {run['rejected']:,} rejected, "

@@ -53,7 +53,7 @@ def _source(entry: Entry, field: Field, grid: Grid, compiled: Callable) -> _Sour
     if not isinstance(initial, Expr | Noise):
         return open_array(entry, description, field).__getitem__
     symbols, function = compiled(initial.mean if isinstance(initial, Noise) else initial)
-    own = {TIME: 0.0, **dict.fromkeys(description.families, field.member + 1.0)}
+    own = {TIME: description.t_start, **dict.fromkeys(description.families, field.member + 1.0)}
 
     def formula(rows: np.ndarray) -> np.ndarray:
         values = own | grid.values_at(set(symbols), [*grid.indices[:-1], rows])

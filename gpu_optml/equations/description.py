@@ -7,6 +7,7 @@ Expressions hold only numbers, the symbols made here, sums, products, powers,
 can reach generated code.
 """
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -20,10 +21,16 @@ from .operators import Value, outer_parts, walled
 AXIS_NAMES = ("x", "y", "z")
 COORDINATES = tuple(Symbol(name) for name in AXIS_NAMES)
 TIME = Symbol("t")
+_NETCDF = (".nc", ".nc4", ".cdf")
+_IMAGES = (".png", ".tif", ".tiff", ".jpg", ".jpeg", ".bmp", ".gif", ".webp", ".pgm")
 
 
 def field_symbol(index: int) -> Symbol:
     return Symbol(f"u{index}")
+
+
+def monitor_symbol(index: int) -> Symbol:
+    return Symbol(f"m{index}")
 
 
 def parameter_symbol(index: int) -> Symbol:
@@ -84,12 +91,28 @@ class Noise:
     is_uniform: bool = False
 
 
+@dataclass(frozen=True)
+class ArrayFile:
+    """A .npy file, a NetCDF file or an image."""
+
+    path: Path
+    #: In a NetCDF file.
+    variable: str
+    #: What black and white stand for in an image.
+    range: tuple[float, float] = (0.0, 1.0)
+
+    @property
+    def kind(self) -> Literal["NumPy", "NetCDF", "image"]:
+        suffix = self.path.suffix.lower()
+        return "NetCDF" if suffix in _NETCDF else "image" if suffix in _IMAGES else "NumPy"
+
+
 @dataclass(frozen=True, eq=False)
 class Data:
     """An array of the user's, with a value for each cell."""
 
     symbol: Symbol
-    source: Path | np.ndarray
+    source: ArrayFile | np.ndarray
     place: tuple[str, ...]  # in the problem's table
 
 
@@ -112,8 +135,46 @@ class Field:
 
     name: str
     equation: str
-    initial: Expr | Noise | Path | np.ndarray
+    initial: Expr | Noise | ArrayFile | np.ndarray
     member: int = 0
+
+
+@dataclass(frozen=True)
+class Reduction:
+    """One number from the cells inside the mask."""
+
+    kind: Literal["integral", "mean", "min", "max"]
+    expression: Expr
+
+
+@dataclass(frozen=True)
+class Saved:
+    """A field or a defined name, as files and pictures show it."""
+
+    name: str
+    expression: Expr
+    #: The variables that it gives: itself, or one for each member of its family.
+    variables: tuple[str, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Study:
+    """What is recorded of a run, and what ends it early."""
+
+    #: Of snapshots, increasing. A run takes those between its start and its end.
+    times: tuple[float, ...] = ()
+    reductions: Mapping[Symbol, Reduction] = field(default_factory=dict)
+    #: In the reductions' symbols, parameters and time. The i-th is monitor_symbol(i).
+    monitors: Mapping[str, Expr] = field(default_factory=dict)
+    #: In the monitors' symbols, parameters and time: 1 where it holds, and else 0.
+    stop_when: Expr | None = None
+    #: Empty if that is all the fields.
+    saved: tuple[Saved, ...] = ()
+
+    @property
+    def expressions(self) -> list[Expr]:
+        """Those that have a value at each cell."""
+        return [r.expression for r in self.reductions.values()] + [s.expression for s in self.saved]
 
 
 @dataclass(frozen=True, eq=False)
@@ -125,6 +186,9 @@ class Description:
     t_end: float
     rtol: float = 1e-6
     atol: float = 1e-6
+    t_start: float = 0.0
+    max_step: float = math.inf
+    study: Study = field(default_factory=Study)
     #: 1 at the cells that lie inside, and else 0.
     mask: Expr | None = None
     data: tuple[Data, ...] = ()

@@ -1,6 +1,7 @@
 """A user's problem: from a file, a preset or a Python mapping."""
 
 import re
+import sys
 import tomllib
 import unicodedata
 from collections.abc import Mapping, Sequence
@@ -13,12 +14,14 @@ from array_api_compat import is_array_api_obj
 
 from ..core.arrays import to_host
 from ..core.errors import InputError, suggestion
+from .array_entries import last_snapshot
 from .description import AXIS_NAMES, Description, Field
 from .entry import Entry
 from .expression import Scope
 from .paths import user_path
 from .presets import preset_names, preset_text
 from .schema import MOST_CELLS, describe
+from .study import MOST_SNAPSHOTS
 
 LARGEST_FILE = 2**20
 _DEEPEST_TABLE = 6
@@ -67,9 +70,17 @@ class Problem:
         rtol: float | str | None = None,
         atol: float | str | None = None,
         parameters: Mapping[str, float | str] | None = None,
+        *,
+        t_start: float | str | None = None,
+        max_step: float | str | None = None,
+        times: Sequence[float | str] | None = None,
+        stop_when: str | None = None,
+        save: Sequence[str] | None = None,
     ) -> "Problem":
         """A changed copy. `grid` sets x and scales the other axes, or sets each of x, y, z."""
-        settings = {"t_end": t_end, "rtol": rtol, "atol": atol}
+        settings: dict[str, Any] = {"t_end": t_end, "rtol": rtol, "atol": atol}
+        settings |= {"t_start": t_start, "max_step": max_step}
+        settings |= {"times": times, "stop_when": stop_when, "save": save}
         table = dict(self.table)
         table.update((key, value) for key, value in settings.items() if value is not None)
         if grid is not None:
@@ -165,11 +176,14 @@ def _plain(entry: Entry, folder: Path) -> Any:
         return {key: _plain(entry.child(key), folder) for key in value}
     if _names_a_file(path) and isinstance(value, str | PathLike):
         return str(folder / user_path(value))
-    if isinstance(value, list | tuple) and len(value) <= len(AXIS_NAMES):
+    if isinstance(value, list | tuple | range) and len(value) <= MOST_SNAPSHOTS:
         return [item.item() if isinstance(item, np.generic) else item for item in value]
+    # Whoever holds a DataArray has imported xarray.
+    if "xarray" in sys.modules and isinstance(value, sys.modules["xarray"].DataArray):
+        value = value.to_numpy() if path == ("times",) else last_snapshot(value)
     if is_array_api_obj(value):
         if np.ma.is_masked(value):
             raise entry.error("the array has masked values: give them numbers, with .filled(...)")
         array = to_host(value)
-        return array if array.ndim else array.item()
+        return array if array.ndim and path != ("times",) else array.tolist()
     return value

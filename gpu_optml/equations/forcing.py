@@ -34,7 +34,8 @@ _SAME_TURN = 1e-7  # of the run: rounding blurs a flat crest
 
 class Forcing:
     def __init__(self, description: Description) -> None:
-        self._parameters, self._span = description.parameter_values, (0.0, description.t_end)
+        self._parameters = description.parameter_values
+        self._span = (description.t_start, description.t_end)
         expressions = [*(e.rate for e in description.equations), *description.wall_expressions]
         fields = {equation.symbol for equation in description.equations}
         self._is_triggered = any(
@@ -80,7 +81,7 @@ class Forcing:
                 with np.errstate(all="ignore"):
                     found.append(self._turns_of(part, times))
         turns = np.unique(np.concatenate(found))
-        return turns[np.diff(turns, prepend=-np.inf) > _SAME_TURN * self._span[1]]
+        return turns[np.diff(turns, prepend=-np.inf) > _SAME_TURN * np.ptp(self._span)]
 
     def _turns_of(self, part: Expr, times: np.ndarray) -> np.ndarray:
         function = array_function([TIME, *self._parameters], [part])

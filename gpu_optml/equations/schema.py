@@ -2,16 +2,17 @@
 
 import math
 from collections.abc import Mapping
-from pathlib import Path
 
 import numpy as np
 import sympy
 from sympy import Expr, Symbol
 
 from .algebra import ONE, ZERO, is_true
+from .array_entries import FILE_EXAMPLE, is_array, read_source
 from .boundary import check_walls, read_walls
 from .description import (
     AXIS_NAMES,
+    ArrayFile,
     Axis,
     Data,
     Description,
@@ -23,13 +24,15 @@ from .description import (
 from .entry import Entry
 from .names import Names
 from .operators import Value, derivative, divergence, walled
+from .study import STUDY_KEYS, read_study
 
 MOST_CELLS = 2**31 - 1  # along one axis
-_SETTINGS = ("t_end", "rtol", "atol")
+#: Problems have long had parameters with names like t_start, so only these are refused there.
+_OLDEST_SETTINGS = ("t_end", "rtol", "atol")
+_SETTINGS = (*_OLDEST_SETTINGS, "t_start", "max_step", *STUDY_KEYS)
 _FIELD_KEYS = ("rate", "diffusion", "reaction", "initial", "boundary", "count", "index")
 _AXIS = "{ from = 0, to = 1, cells = 128 }"
-_FILE = '{ file = "start.npy" }'
-_INITIAL = f"{_FILE}, {{ mean = 0, noise = 0.1, seed = 1 }} or {{ low = 0, high = 1, seed = 1 }}"
+_INITIAL = FILE_EXAMPLE + ", { mean = 0, noise = 0.1, seed = 1 } or { low = 0, high = 1, seed = 1 }"
 
 
 def describe(root: Entry) -> Description:
@@ -45,18 +48,25 @@ def describe(root: Entry) -> Description:
     rtol = reader.positive(root.child("rtol", Description.rtol))
     if rtol >= 1:
         raise root.child("rtol").must_be("below 1")
+    t_start = root.child("t_start", Description.t_start).number(names.constants)
+    t_end = root.required("t_end", "t_end = 1.0").number(names.constants)
+    if not 0 < t_end - t_start < math.inf:
+        raise root.child("t_end").must_be(f"above {t_start:g}, where the run starts")
     description = Description(
         axes=tuple(map(reader.axis, axes)),
         equations=tuple(map(reader.equation, names.fields)),
         fields=tuple(field for name in names.fields for field in reader.fields(name)),
         parameters=names.parameters,
-        t_end=reader.positive(root.required("t_end", "t_end = 1.0")),
+        t_start=t_start,
+        t_end=t_end,
+        max_step=reader.positive(root.child("max_step")) if "max_step" in root else math.inf,
         rtol=rtol,
         atol=reader.positive(root.child("atol", Description.atol)),
         mask=reader.mask(grid.child("mask")) if "mask" in grid else None,
         data=tuple(reader.data),
         defined=names.defined,
         defined_walls=tuple(reader.defined_walls),
+        study=read_study(root, names),
         source=root.source,
     )
     check_walls(description, names)
@@ -65,8 +75,8 @@ def describe(root: Entry) -> Description:
 
 def _refuse_misplaced_settings(root: Entry) -> None:
     """In TOML, a line below [parameters] belongs to it, so this one would be ignored."""
-    for table in ("parameters", "define"):
-        for key in _SETTINGS:
+    for table in ("parameters", "define", "monitor"):
+        for key in _OLDEST_SETTINGS if table == "parameters" else _SETTINGS:
             if table in root and key in root.child(table) and key not in root:
                 entry = root.child(table).child(key)
                 raise entry.error("this is a setting: move it to the top, above every [table]")
@@ -109,7 +119,7 @@ class _Reader:
         return axis
 
     def mask(self, entry: Entry) -> Expr:
-        if _is_array(entry):
+        if is_array(entry):
             return is_true(self._data(entry))
         mask = is_true(self._names.pointwise(entry, "a mask", fields=False, time=False))
         self._require_family(mask, entry, None)
@@ -140,7 +150,7 @@ class _Reader:
         return [Field(member, name, initial, i) for i, member in enumerate(members)]
 
     def _definition(self, entry: Entry, walled_entries: list[Entry]) -> Value:
-        if _is_array(entry):
+        if is_array(entry):
             return self._data(entry)
         if not isinstance(entry.value, Mapping):
             return self._names.value(entry)
@@ -152,7 +162,7 @@ class _Reader:
         return walled(self._names.expression(value), len(walled_entries) - 1)
 
     def _data(self, entry: Entry) -> Symbol:
-        source = entry.value if isinstance(entry.value, np.ndarray) else _file(entry)
+        source = read_source(entry, entry.path[-1], self._constants)
         self.data.append(Data(Symbol(f"d{len(self.data)}"), source, entry.path))
         return self.data[-1].symbol
 
@@ -181,11 +191,9 @@ class _Reader:
                 "write sum(...) over them"
             )
 
-    def _initial(self, entry: Entry) -> Expr | Noise | Path | np.ndarray:
-        if isinstance(entry.value, np.ndarray):
-            return entry.value
-        if _is_array(entry):
-            return _file(entry)
+    def _initial(self, entry: Entry) -> Expr | Noise | ArrayFile | np.ndarray:
+        if is_array(entry):
+            return read_source(entry, entry.path[-2], self._constants)
         if not isinstance(entry.value, Mapping):
             return self._at_the_start(entry)
         entry.table(_INITIAL, ("file", "mean", "noise", "low", "high", "seed"))
@@ -205,21 +213,3 @@ class _Reader:
 
     def _at_the_start(self, entry: Entry) -> Expr:
         return self._names.pointwise(entry, "an initial state", fields=False)
-
-
-def _is_array(entry: Entry) -> bool:
-    if isinstance(entry.value, str) and entry.value.endswith(".npy"):
-        raise entry.error(f'write a file as {{ file = "{entry.value}" }}')
-    return isinstance(entry.value, np.ndarray) or "file" in entry
-
-
-def _file(entry: Entry) -> Path:
-    if len(entry.value) > 1:
-        raise entry.error(
-            "give either a file or noise, not both"
-            if "noise" in entry
-            else f"a file stands alone, as in {_FILE}"
-        )
-    if not isinstance(entry.value["file"], str):
-        raise entry.child("file").must_be("the name of a .npy file")
-    return Path(entry.value["file"])

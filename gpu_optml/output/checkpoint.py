@@ -1,8 +1,8 @@
 """Checkpoints: an uncompressed .npz archive of JSON and plain arrays, with no pickle.
 
 `record.json` holds the format's version and all small values, and refers to the other members.
-`states.npy` holds the state, the arrays that its method keeps between steps, and any snapshots
-that the run holds in memory.
+`states.npy` holds the state, the arrays that its method keeps between steps, any snapshots
+that the run holds in memory, and the state to which `stop_when` may take it back.
 """
 
 import json
@@ -104,7 +104,7 @@ class Checkpoint:
 
     @property
     def partial_files(self) -> list[Path]:
-        marks = (self.record["recorders"].get(option) for option in ("out", "steps"))
+        marks = (self.record["recorders"].get(option) for option in ("out", "steps", "monitors"))
         return [mark["path"] for mark in marks if mark and mark["path"]]
 
     def read_state(self, index: int, first_row: int, into: np.ndarray) -> None:

@@ -24,7 +24,7 @@ def field_bytes(layout: Layout) -> int:
 
 
 def record_bytes(layout: Layout) -> int:
-    return 8 + len(layout.fields) * field_bytes(layout)
+    return 8 + len(layout.variables) * field_bytes(layout)
 
 
 def count_bytes(layout: Layout) -> int:
@@ -48,7 +48,7 @@ def classic_header(
     variables = [(name, [name], 8, centres.nbytes) for name, centres in coordinates.items()]
     variables.append((layout.time, [layout.time], 8, 8))
     itemsize, size = layout.dtype.itemsize, field_bytes(layout)
-    variables += [(name, list(dimensions), itemsize, size) for name in layout.fields]
+    variables += [(name, list(dimensions), itemsize, size) for name in layout.variables]
 
     def counts(*values: int) -> bytes:
         return b"".join(value.to_bytes(width) for value in values)

@@ -11,10 +11,11 @@ from typing import IO, Any
 import numpy as np
 
 from .classic import COUNT_OFFSET, classic_header, count_bytes, count_bytes_in, record_bytes
+from .curves import Curves
 from .files import Target
 from .layout import Layout, row_spans
 from .migration import version_1_header
-from .partial import PartialFile, is_exactly
+from .partial import PartialFile
 
 _CHUNK = 2**20
 
@@ -35,17 +36,15 @@ class SnapshotJournal(PartialFile):
     def add(self, t: float, blocks: Iterable[np.ndarray]) -> None:
         self.extend(_record(t, blocks))
 
-    def publish(self, settings: dict[str, Any]) -> None:
+    def publish(self, settings: dict[str, Any], curves: Curves) -> None:
         from .netcdf import new_netcdf
 
         self._check_intact()
-        target = self.target
         # The attributes may differ: another release or engine may have written the same snapshots.
-        if target.in_doubt and is_exactly(self._published_body(target.real), self._extent):
-            target.in_doubt = False
+        self._recognise_target()
         with (
-            target.replacing() as draft,
-            new_netcdf(draft, self._layout, self.count, settings) as (times, *fields),
+            self.target.replacing() as draft,
+            new_netcdf(draft, self._layout, self.count, settings, curves) as (times, *fields),
         ):
             self._convert(times, fields)
         self.close()
@@ -53,7 +52,7 @@ class SnapshotJournal(PartialFile):
 
     def _convert(self, times: Any, fields: list[Any]) -> None:
         """About a megabyte at a time: many small snapshots, or some rows of a large one."""
-        shape, dtype = self._layout.shape, self._layout.dtype
+        shape, dtype = self._layout.snapshot_shape, self._layout.dtype
         stored = dtype.newbyteorder(">")
         with self.path.open("rb") as file:
             file.seek(len(self._header))
@@ -97,7 +96,7 @@ class SnapshotJournal(PartialFile):
 
 def records_in(file: Any, layout: Layout) -> Iterator[Any]:
     """The body of the journal from which this open NetCDF-4 file was made."""
-    fields, spans = [file[name] for name in layout.fields], list(row_spans(layout.shape[1:]))
+    fields, spans = [file[name] for name in layout.variables], list(row_spans(layout.shape[1:]))
     for index, t in enumerate(file[layout.time][:]):
         yield from _record(t, (field[index, rows] for field in fields for rows in spans))
 

@@ -3,6 +3,8 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
+from itertools import groupby
 
 import numpy as np
 
@@ -18,11 +20,32 @@ class Layout:
 
     @property
     def shape(self) -> tuple[int, ...]:
+        """Of the state."""
         return self.description.shape
 
     @property
     def fields(self) -> list[str]:
         return [field.name for field in self.description.fields]
+
+    @cached_property
+    def groups(self) -> dict[str, tuple[str, ...]]:
+        """The variables of a snapshot, by the field or the defined name that they come from."""
+        if saved := self.description.study.saved:
+            return {each.name: each.variables for each in saved}
+        fields = groupby(self.description.fields, lambda field: field.equation)
+        return {name: tuple(member.name for member in members) for name, members in fields}
+
+    @property
+    def variables(self) -> list[str]:
+        return [name for group in self.groups.values() for name in group]
+
+    @property
+    def snapshot_shape(self) -> tuple[int, ...]:
+        return (len(self.variables), *self.shape[1:])
+
+    @property
+    def monitors(self) -> list[str]:
+        return list(self.description.study.monitors)
 
     @property
     def axes(self) -> tuple[str, ...]:
@@ -36,8 +59,15 @@ class Layout:
 
     @property
     def time(self) -> str:
-        """A field may be called "time", but never "t"."""
-        return "t" if "time" in self.fields else "time"
+        """A variable may be called "time", but never "t"."""
+        return "t" if "time" in (*self.variables, *self.monitors) else "time"
+
+    @property
+    def monitor_time(self) -> str:
+        name = "monitor_time"
+        while name in (*self.variables, *self.monitors):
+            name += "_"
+        return name
 
     @property
     def dimensions(self) -> tuple[str, ...]:

@@ -2,6 +2,8 @@
 
 from typing import Any
 
+import numpy as np
+
 from ..core.cursor import LASTING
 from ..equations.file import Problem
 from .classic import classic_header, field_bytes
@@ -20,7 +22,8 @@ def from_version_1(record: Record, has_partial_files: bool) -> Record:
 
     It was saved for the last time before the outputs were written, and knew nothing of them.
     """
-    at_end = record["cursor"]["t"] == Problem(record["job"]["problem"]).description.t_end
+    t_end = Problem(record["job"]["problem"]).description.t_end
+    at_end = record["cursor"]["t"] == t_end
     options, ledger = record["job"]["options"], record["ledger"]
     controller: Record | None = {**ledger["controller"], "radius": {}}
     if options["controller"] == "learned":
@@ -32,8 +35,31 @@ def from_version_1(record: Record, has_partial_files: bool) -> Record:
         "kept": [],
         "modes": None,
         "finished": at_end and not has_partial_files,
+        "ended_by": "t_end" if at_end else None,
+        "schedule": _schedule(options, t_end),
+        "monitoring": None,
+        "recorders": _recorders(record["recorders"]),
         "replaceable": None,
         "ledger": ledger | {"controller": controller},
+    }
+
+
+def _schedule(options: Record, t_end: float) -> Record:
+    asked, writes_netcdf = options["snapshots"], str(options["out"]).endswith(".nc")
+    count = asked or (50 if options["animation"] else 4 if options["plot"] else int(writes_netcdf))
+    return {
+        "times": np.linspace(0, t_end, count + bool(count)),
+        "spacing": t_end / asked if asked else None,
+        "in_memory": bool(asked and options["keep_snapshots"] and not writes_netcdf),
+    }
+
+
+def _recorders(recorders: Record) -> Record:
+    """Its frames were few enough already. As snapshot 0's, all are kept."""
+    if not (pictures := recorders.get("pictures")):
+        return recorders
+    return recorders | {
+        "pictures": pictures | {"indices": [0] * len(pictures["times"]), "stride": 1}
     }
 
 

@@ -9,6 +9,7 @@ from typing import Any
 import h5netcdf
 import numpy as np
 
+from .curves import Curves
 from .layout import Layout
 
 
@@ -39,7 +40,7 @@ class _DeferringFile(io.FileIO):
 
 @contextmanager
 def new_netcdf(
-    path: Path, layout: Layout, count: int, settings: dict[str, Any]
+    path: Path, layout: Layout, count: int, settings: dict[str, Any], curves: Curves
 ) -> Iterator[list[Any]]:
     """Yields the variables to fill for `count` snapshots: the times, and then each field."""
     with _DeferringFile(path, "w+") as raw:
@@ -53,8 +54,13 @@ def new_netcdf(
                 times = file.create_variable(layout.time, (layout.time,), np.float64)
                 fields = [
                     file.create_variable(name, layout.dimensions, layout.dtype)
-                    for name in layout.fields
+                    for name in layout.variables
                 ]
+                # After the fields: VTK shows the variables that are shaped like the first.
+                for name, values in curves.columns(layout.monitor_time).items():
+                    if name == layout.monitor_time:
+                        file.dimensions[name] = len(values)
+                    file.create_variable(name, (layout.monitor_time,), data=values)
                 for name, attributes in layout.attributes.items():
                     # As characters: VTK does not read NetCDF-4's strings.
                     file[name].attrs.update({k: np.bytes_(v) for k, v in attributes.items()})

@@ -38,6 +38,8 @@ class PartialFile:
                 self._create()
             elif not (self._take_over(mark) or self._copy_earlier(mark)):
                 raise _lost(self.target, mark)
+            else:
+                self._recognise_target()
 
     def extend(self, chunks: Iterable[Any]) -> None:
         assert self._file is not None
@@ -78,6 +80,12 @@ class PartialFile:
         if not is_exactly(self._body(self.path), self._extent):
             cause = "another program has changed or removed it during the run"
             raise OSError(errno.EIO, cause, str(self.path))
+
+    def _recognise_target(self) -> None:
+        """If it holds just what this file does, to replace it loses nothing."""
+        target = self.target
+        if target.in_doubt and is_exactly(self._published_body(target.real), self._extent):
+            target.in_doubt = False
 
     def _announce(self) -> None:
         """Tell readers that the body has changed its length, if the format needs that."""

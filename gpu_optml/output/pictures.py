@@ -12,9 +12,12 @@ from matplotlib.image import AxesImage
 from PIL import Image
 
 from .files import Target
-from .plot_data import PlotData
+from .plot_data import PlotData, is_logarithmic, panels
+
+Columns = dict[str, np.ndarray]
 
 _DPI = 100
+_MOST_MONITORS, _MONITORS_IN_A_ROW = 9, 3
 _COLOURS = colormaps["viridis"].with_extremes(bad="0.8")  # grey outside the mask
 #: With no date, and no random names in SVG, a resumed run draws the same bytes.
 _UNDATED: dict[str, dict[str, None]] = {
@@ -24,23 +27,37 @@ _UNDATED: dict[str, dict[str, None]] = {
 }
 
 
-def save_plot(target: Target, data: PlotData, shown: np.ndarray, settings: dict[str, Any]) -> None:
-    """Each field at the frames `shown`, above the step sizes and the model's accuracy."""
-    height = len(_names(data)) * (0.75 + 1.75 * _aspect(data))
-    figure = Figure((11, height + 3.2), _DPI, layout="constrained")
-    rows = figure.add_gridspec(2, height_ratios=[height, 2.9])
-    above, below = figure.add_subfigure(rows[0]), figure.add_subfigure(rows[1])
+def save_plot(target: Target, data: PlotData, monitors: Columns, settings: dict[str, Any]) -> None:
+    figure, kind = draw_plot(data, monitors, settings), target.path.suffix[1:]
+    with target.replacing() as draft, rc_context({"svg.hashsalt": "gpu-optml"}):
+        figure.savefig(draft, format=kind, metadata=_UNDATED[kind])
+
+
+def draw_plot(data: PlotData, monitors: Columns, settings: dict[str, Any]) -> Figure:
+    """The variables at some frames, above the monitors, the step sizes and the model's accuracy.
+
+    The last two are left out if `data` has no steps.
+    """
+    names = [name for name in monitors if name != "t"][:_MOST_MONITORS]
+    rows = [names[i : i + _MONITORS_IN_A_ROW] for i in range(0, len(names), _MONITORS_IN_A_ROW)]
+    has_steps = len(data.series["accepted"].rows) > 0
+    height, charts = len(_names(data)) * (0.75 + 1.75 * _aspect(data)), len(rows) + has_steps
+    figure = Figure((11, height + (0.3 + 2.9 * charts)), _DPI, layout="constrained")
+    places = figure.add_gridspec(1 + charts, height_ratios=[height, *[2.9] * charts])
+    above, *below = (figure.add_subfigure(places[i]) for i in range(1 + charts))
     title = (
         "{problem}: {method}, {controller} controller, {accepted:,} accepted, {rejected:,} rejected"
     )
     figure.suptitle(title.format(**settings) + _plane(data), parse_math=False)
-    (_draw_curves if len(data.layout.axes) == 1 else _draw_images)(above, data, shown)
-    steps, accuracy = below.subplots(1, 2, width_ratios=[2, 1])
-    _draw_steps(steps, data)
-    _draw_accuracy(accuracy, data)
-    kind = target.path.suffix[1:]
-    with target.replacing() as draft, rc_context({"svg.hashsalt": "gpu-optml"}):
-        figure.savefig(draft, format=kind, metadata=_UNDATED[kind])
+    (_draw_curves if len(data.layout.axes) == 1 else _draw_images)(above, data, panels(data.times))
+    for row, place in zip(rows, below, strict=False):
+        for name, axes in zip(row, place.subplots(1, len(row), squeeze=False)[0], strict=True):
+            _draw_monitor(axes, monitors, name, data)
+    if has_steps:
+        steps, accuracy = below[-1].subplots(1, 2, width_ratios=[2, 1])
+        _draw_steps(steps, data)
+        _draw_accuracy(accuracy, data)
+    return figure
 
 
 def save_animation(target: Target, data: PlotData, settings: dict[str, Any]) -> None:
@@ -114,6 +131,23 @@ def _draw_images(figure: SubFigure, data: PlotData, shown: np.ndarray) -> None:
         figure.colorbar(image, ax=row, label=names[i], pad=0.015, shrink=0.9)
 
 
+def _draw_monitor(axes: Axes, monitors: Columns, name: str, data: PlotData) -> None:
+    t, values = monitors["t"], monitors[name]
+    axes.plot(t, values, linewidth=1.5)
+    axes.set(xlabel="t", ylabel=name)
+    finite, rtol = values[np.isfinite(values)], data.layout.description.rtol
+    if finite.size and np.ptp(finite) < (unresolved := rtol * abs(finite).max()):
+        # Or else the rounding of what is conserved would fill the panel.
+        axes.set_ylim(finite.min() - unresolved, finite.max() + unresolved)
+    _scale_time(axes, data)
+
+
+def _scale_time(axes: Axes, data: PlotData) -> None:
+    if is_logarithmic(data.times):
+        axes.set_xscale("log")
+        axes.set_xlim(data.times[0] or data.times[1] / 10, data.times[-1])
+
+
 def _draw_steps(axes: Axes, data: PlotData) -> None:
     accepted, rejected = (data.series[name].rows.T for name in ("accepted", "rejected"))
     size = 4 if accepted.shape[1] < 500 else 1.5
@@ -121,13 +155,15 @@ def _draw_steps(axes: Axes, data: PlotData) -> None:
     axes.plot(*rejected, "x", color="tab:red", markersize=5, label="rejected", rasterized=True)
     axes.set(xlabel="t", ylabel="step size", yscale="log")
     axes.legend(loc="lower right", bbox_to_anchor=(1, 1), ncols=2, frameon=False, borderpad=0)
+    _scale_time(axes, data)
 
 
 def _draw_accuracy(axes: Axes, data: PlotData) -> None:
     points = data.series["accuracy"].rows
     axes.plot(*points.T, ".-", markersize=3, linewidth=1)
     axes.set(xlabel="t", ylabel="validation accuracy", ylim=(-0.03, 1.03))
-    axes.set_xlim(0, data.times[-1])
+    axes.set_xlim(data.times[0], data.times[-1])
+    _scale_time(axes, data)
     if not len(points):
         axes.text(0.5, 0.5, "no model was used", ha="center", transform=axes.transAxes)
 

@@ -1,17 +1,22 @@
 """Collects what the pictures show, in memory that does not grow with the grid or the run."""
 
-from collections.abc import Iterator
-from itertools import groupby, islice
+from collections.abc import Iterator, Sequence
+from itertools import compress, islice
 from typing import Any
 
 import numpy as np
 from array_api_compat import array_namespace
 
 from ..core.arrays import Array, to_host
+from .curves import Curves
 from .files import Target
 from .layout import Layout
 
-_PANELS, _FRAMES = 5, 101
+_PANELS = 5
+_LOGARITHMIC_PANELS = 8  # so that no decade is left out
+_CROWDED = 0.2  # of the run. Of evenly spaced snapshots, the middle one lies at 0.5
+_MOVIE_FRAMES = 101
+_PLOT_FRAMES = 21  # to choose the panels from, wherever the run ends
 _PIXELS = {1: 2048, 2: 320, 3: 320}  # along a side of a frame, by the grid's dimensions
 _MOST_ROWS = 8  # of panels
 _MOST_MEMBERS = 4  # a larger family gets one row, for its largest member at each cell
@@ -19,9 +24,16 @@ _MOST_POINTS = 40_000
 _GOLDEN = (5**0.5 - 1) / 2
 
 
-def spread(count: int, most: int) -> np.ndarray:
-    """At most `most` evenly spaced indices into `count` items, with the first and the last."""
-    return np.linspace(0, count - 1, min(count, most)).round().astype(int)
+def is_logarithmic(times: Sequence[float]) -> bool:
+    """Whether snapshots crowd at the start, as they would not on a logarithmic axis."""
+    later = np.array(times[1:]) - times[0]
+    return times[0] >= 0 and len(later) > 1 and bool(np.median(later) < _CROWDED * later[-1])
+
+
+def panels(times: Sequence[float]) -> np.ndarray:
+    """Evenly spaced indices of the times that a plot shows, with the first and the last."""
+    most = _LOGARITHMIC_PANELS if is_logarithmic(times) else _PANELS
+    return np.linspace(0, len(times) - 1, min(len(times), most)).round().astype(int)
 
 
 class Sample:
@@ -57,27 +69,33 @@ class Sample:
 
 
 def _panel_rows(layout: Layout) -> Iterator[tuple[str, slice]]:
-    for name, group in groupby(enumerate(layout.description.fields), lambda x: x[1].equation):
-        members = list(group)
+    first = 0
+    for name, members in layout.groups.items():
         if len(members) > _MOST_MEMBERS:
-            yield f"largest {name}", slice(members[0][0], members[-1][0] + 1)
+            yield f"largest {name}", slice(first, first + len(members))
         else:
-            yield from ((member.name, slice(i, i + 1)) for i, member in members)
+            yield from ((each, slice(i, i + 1)) for i, each in enumerate(members, first))
+        first += len(members)
 
 
 class PlotData:
-    """Frames are thumbnails of the state: [field, x], or [field, y, x] in the middle plane of z."""
+    """Frames are thumbnails of snapshots: [row, x], or [row, y, x] in the middle plane of z.
+
+    `snapshots` is how many there are sure to be.
+    """
 
     def __init__(
         self, plot: Target | None, animation: Target | None, layout: Layout, snapshots: int
     ) -> None:
         self.plot, self.animation, self.layout = plot, animation, layout
-        self._wanted = set(spread(snapshots, _FRAMES if animation else _PANELS).tolist())
+        self._most_gaps = (_MOVIE_FRAMES if animation else _PLOT_FRAMES) - 1
+        self._first_stride = max(1, -(-(snapshots - 1) // self._most_gaps))
+        self._indices: list[int] = []
         cells = layout.shape[1:]
         self._cuts = [range(0, n, -(-n // _PIXELS[len(cells)])) for n in cells]
         if len(cells) == 3:
             self._cuts[0] = range(cells[0] // 2, cells[0] // 2 + 1)
-        #: The fields that each row of panels shows, by its label.
+        #: The variables that each row of panels shows, by its label.
         self.shown = dict(islice(_panel_rows(layout), _MOST_ROWS))
         self.times: list[float] = []
         self.frames: list[np.ndarray] = []
@@ -91,7 +109,7 @@ class PlotData:
         return {name: centres[cut] for (name, centres), cut in axes}
 
     def wants(self, snapshot: int) -> bool:
-        return snapshot in self._wanted
+        return snapshot % self._stride(snapshot) == 0
 
     def thumbnail(self, state: Array, rows: slice) -> np.ndarray:
         """The part of a frame that lies in `state`, which holds `rows` of the slowest axis."""
@@ -102,9 +120,12 @@ class PlotData:
         xp = array_namespace(part)
         return to_host(xp.stack([xp.max(part[span, ...], axis=0) for span in self.shown.values()]))
 
-    def add_frame(self, t: float, frame: np.ndarray) -> None:
-        self.times.append(t)
-        self.frames.append(frame[:, 0] if frame.ndim == 4 else frame)
+    def add_frame(self, snapshot: int, t: float, frame: np.ndarray) -> None:
+        stride = self._stride(snapshot)
+        kept = [index % stride == 0 for index in self._indices]
+        self._indices = [*compress(self._indices, kept), snapshot]
+        self.times = [*compress(self.times, kept), t]
+        self.frames = [*compress(self.frames, kept), frame[:, 0] if frame.ndim == 4 else frame]
 
     def add_plan(self, t: float, attempts: np.ndarray, accuracy: Array | None) -> None:
         passed = attempts[:, 3] == 1
@@ -113,19 +134,28 @@ class PlotData:
         if accuracy is not None:
             self.series["accuracy"].extend(np.array([[t, float(accuracy)]]))
 
-    def publish(self, settings: dict[str, Any]) -> None:
+    def publish(self, settings: dict[str, Any], curves: Curves) -> None:
         from .pictures import save_animation, save_plot
 
         if self.plot:
-            save_plot(self.plot, self, spread(len(self.frames), _PANELS), settings)
+            save_plot(self.plot, self, curves.columns(), settings)
         if self.animation:
             save_animation(self.animation, self, settings)
 
     def state_dict(self) -> dict[str, Any]:
         series = {name: sample.state_dict() for name, sample in self.series.items()}
-        return {"times": self.times, "frames": self.frames, **series}
+        frames = {"indices": self._indices, "times": self.times, "frames": self.frames}
+        return {"stride": self._first_stride, **frames, **series}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.times, self.frames = state["times"], state["frames"]
+        self._indices, self._first_stride = state["indices"], state["stride"]
         for name, sample in self.series.items():
             sample.load_state_dict(state[name])
+
+    def _stride(self, snapshot: int) -> int:
+        """Between the frames that are kept, once the run has come to this snapshot."""
+        stride = self._first_stride
+        while snapshot > self._most_gaps * stride:
+            stride *= 2
+        return stride

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from ..discrete.data import open_array
-from ..equations.description import Description
+from ..equations.description import ArrayFile, Data, Description
 from ..equations.entry import Entry
 from ..output.layout import row_spans
 
@@ -17,17 +17,24 @@ Source = Path | np.ndarray
 
 
 def input_files(description: Description) -> list[Path]:
-    initial = (field.initial for field in description.fields)
-    return [each for each in (*initial, *data_sources(description)) if isinstance(each, Path)]
+    sources = [*(f.initial for f in description.fields), *(d.source for d in description.data)]
+    return [each.path for each in sources if isinstance(each, ArrayFile)]
 
 
 def data_sources(description: Description) -> list[Source]:
-    return [data.source for data in description.data]
+    return [
+        d.source.path if isinstance(d.source, ArrayFile) else d.source for d in description.data
+    ]
 
 
 def with_sources(description: Description, sources: Sequence[Source]) -> Description:
-    pairs = zip(description.data, sources, strict=True)
-    return replace(description, data=tuple(replace(data, source=new) for data, new in pairs))
+    def moved(data: Data, source: Source) -> Data:
+        if isinstance(source, np.ndarray):
+            return replace(data, source=source)
+        assert isinstance(data.source, ArrayFile)
+        return replace(data, source=replace(data.source, path=source))
+
+    return replace(description, data=tuple(map(moved, description.data, sources)))
 
 
 def opened(description: Description) -> Description:

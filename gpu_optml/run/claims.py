@@ -36,6 +36,17 @@ class Claims:
         if self.checkpoint:
             self.replaceable = {each.option: digest(each.real) for each in self._outputs}
 
+    def settle_doubts(self) -> None:
+        """Before a run is carried on, which changes every output: each must be known by now."""
+        for target in self._outputs:
+            if target.in_doubt:
+                raise target.refusal(
+                    "may hold another run's result, as the checkpoint does not know it: carry on "
+                    f"with another --{target.option}, or move that file away"
+                )
+            if target.option not in self.replaceable:
+                self.replaceable[target.option] = digest(target.real)
+
     def _take(self, locks: ExitStack) -> None:
         check_targets(self.targets.values(), self._job.inputs)
         for target in self.targets.values():
@@ -66,8 +77,7 @@ class Claims:
         record = saved.record
         if not _has_its_old_name(saved, target) or (record["finished"] and record["replaceable"]):
             return False
-        at_end = record["cursor"]["t"] == self._job.problem.description.t_end
-        return at_end or not all(path.exists() for path in saved.partial_files)
+        return bool(record["ended_by"]) or not all(path.exists() for path in saved.partial_files)
 
 
 def resume_option(checkpoint: Target) -> str:
@@ -103,5 +113,5 @@ def _may_replace(saved: Checkpoint, target: Target, found: str) -> bool:
 
 
 def _has_its_old_name(saved: Checkpoint, target: Target) -> bool:
-    before = saved.record["job"]["options"][target.option]
+    before = saved.record["job"]["options"].get(target.option)
     return before is not None and Target(target.option, before).real == target.real

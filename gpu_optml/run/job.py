@@ -14,16 +14,15 @@ from ..core.errors import InputError
 from ..core.precision import smallest_rtol
 from ..equations.description import Description
 from ..equations.file import Problem
-from ..equations.paths import pinned_path
 from ..equations.presets import preset_names
 from ..methods.pairs import Tableau
 from ..output.checkpoint import Checkpoint
 from . import arrays
-from .options import FILES, OVERRIDES, Options
-from .team import Team
+from .options import OVERRIDES, Options
+from .schedule import Schedule
 
-#: What a resumed run may change. None of it alters the steps, beyond rounding.
-_MOVABLE = {"backend", "engine", "threads", "checkpoint_every", "log", "progress", *FILES}
+#: The keys of a problem that may change when its run is carried on.
+OPEN_KEYS = ("t_end", "times", "stop_when")
 _IN_MEMORY = {"file": "/an array in memory.npy"}
 
 
@@ -32,11 +31,14 @@ class Job:
     name: str
     problem: Problem
     options: Options
+    schedule: Schedule
     #: Files that the run reads, and so must not write.
     inputs: tuple[Path, ...] = ()
     saved: Checkpoint | None = None
+    #: Whether it goes on from `saved` with other `OPEN_KEYS` than the run had.
+    is_carried_on: bool = False
 
-    @property
+    @cached_property
     def table(self) -> dict[str, Any]:
         """The problem as JSON values, with a stand-in for each array held in memory."""
         return json.loads(json.dumps(self.problem.table, default=lambda _: _IN_MEMORY))
@@ -44,6 +46,11 @@ class Job:
     @property
     def definition(self) -> str:
         return json.dumps(self.table)
+
+    @property
+    def lasting_definition(self) -> str:
+        """It stays as it is when the run is carried on."""
+        return json.dumps(without_open_keys(self.table))
 
     @cached_property
     def array_checksums(self) -> dict[str, int] | None:
@@ -64,12 +71,16 @@ class Job:
     def record(self) -> dict[str, Any]:
         """What a checkpoint needs to make this job again."""
         keywords = self.options.keywords()
-        del keywords["checkpoint"], keywords["log"], keywords["progress"]
+        del keywords["checkpoint"], keywords["log"], keywords["progress"], keywords["callback"]
         keywords["method"] = method_record(keywords["method"])
         problem = {"name": self.name, "problem": self.table, "arrays": self.array_checksums}
         sources = arrays.data_sources(self.problem.description)
         data = {"sources": sources, "checksums": self.data_checksums}
         return problem | {"data": data, "options": keywords}
+
+
+def without_open_keys(table: dict[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in table.items() if key not in OPEN_KEYS}
 
 
 def method_record(method: str | Tableau) -> Any:
@@ -81,6 +92,12 @@ def method_record(method: str | Tableau) -> Any:
 
 
 def new_job(source: Any, keywords: Mapping[str, Any]) -> Job:
+    if keywords.get("times") is not None and keywords.get("snapshots") is not None:
+        raise InputError("give either times or a number of snapshots, not both")
+    return requested_job(source, keywords)
+
+
+def requested_job(source: Any, keywords: Mapping[str, Any]) -> Job:
     options = Options.from_keywords({k: v for k, v in keywords.items() if k not in OVERRIDES})
     overrides = {k: v for k, v in keywords.items() if k in OVERRIDES and v is not None}
     if isinstance(source, Problem):
@@ -95,7 +112,23 @@ def new_job(source: Any, keywords: Mapping[str, Any]) -> Job:
     changed = problem.replace(**overrides) if overrides else problem
     _check_tolerances(changed, options.dtype)
     inputs = (Path(problem.source), *arrays.input_files(problem.description))
-    return Job(problem.name, changed, options, inputs)
+    description = changed.description
+    if options.monitors and not description.study.monitors:
+        raise InputError(
+            f'{problem.name} has no monitors to write: add, for example, [monitor] with m = "mean('
+            f'{description.fields[0].name})"'
+        )
+    if "times" in overrides:
+        _check_times(description)
+    return Job(problem.name, changed, options, Schedule.of(description, options), inputs)
+
+
+def _check_times(description: Description) -> None:
+    """A problem may list times for longer runs too, but an option is meant for this one."""
+    start, end = description.t_start, description.t_end
+    for t in description.study.times:
+        if not start <= t <= end:
+            raise InputError(f"times: {t:g} lies outside the run, from {start:g} to {end:g}")
 
 
 def _raised_tolerances(problem: Problem, given: dict[str, Any], dtype: str) -> dict[str, float]:
@@ -120,52 +153,3 @@ def _check_tolerances(problem: Problem, dtype: str) -> None:
             raise InputError(
                 f"{dtype} cannot reach {key} = {value:g}: give {key} of {floor:.2g} or more{wider}"
             )
-
-
-def resumed_job(path: Any, source: Any, keywords: Mapping[str, Any], team: Team) -> Job:
-    saved = Checkpoint(pinned_path(path), verify=team.leads)
-    record = saved.record["job"]
-    before = {**record["options"], "checkpoint": saved.path}
-    if not isinstance(before["method"], str):
-        before["method"] = Tableau(*before["method"])
-    given = {name: value for name, value in keywords.items() if value is not None}
-    if "backend" in given:
-        given.setdefault("engine", "auto" if before["engine"] == "fused" else before["engine"])
-
-    job = new_job(record["problem"] if source is None else source, before | given)
-    old, new = Options.from_keywords(before), job.options
-    fixed = old.keywords().keys() - _MOVABLE
-    changes = [name for name in sorted(fixed) if old.keywords()[name] != new.keywords()[name]]
-    changes += [
-        name for name in ("plot", "animation", "steps") if name in new.files.keys() - old.files
-    ]
-    if old.writes_netcdf != new.writes_netcdf:
-        changes.append("the kind of output file")
-    if job.table != record["problem"]:
-        changes.append("the problem")
-    elif source is not None and record.get("arrays") not in (None, job.array_checksums):
-        changes.append("the initial state")
-    elif source is not None:
-        changes += _changed_data(job, saved)
-    if changes:
-        raise InputError(
-            f"{saved.path}: a resumed run cannot add or change {', '.join(changes)}; "
-            "leave that out; to start afresh, leave out --resume and name a new checkpoint"
-        )
-    # A table that is equal may have its fields in another order than the saved state has.
-    problem = job.problem if source is None else Problem(record["problem"])
-    problem.description = arrays.with_sources(problem.description, record["data"]["sources"])
-    in_place = new.checkpoint and os.path.realpath(new.checkpoint) == str(saved.path.resolve())
-    inputs = (*job.inputs, *arrays.input_files(problem.description), *[saved.path] * (not in_place))
-    job = Job(record["name"], problem, new, inputs, saved)
-    for place in _changed_data(job, saved):
-        raise InputError(
-            f"{saved.path}: the file of {place} has changed since the run began: put the old one "
-            "back; to start afresh, leave out --resume and name a new checkpoint"
-        )
-    return job
-
-
-def _changed_data(job: Job, saved: Checkpoint) -> list[str]:
-    before = saved.record["job"]["data"]["checksums"]
-    return [place for place, checksum in job.data_checksums.items() if checksum != before[place]]

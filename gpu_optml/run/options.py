@@ -2,7 +2,7 @@
 
 import math
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, fields
 from numbers import Integral, Real
 from pathlib import Path
@@ -24,10 +24,14 @@ FILES = {
     "plot": (".png", ".svg", ".pdf"),
     "animation": (".gif",),
     "steps": (),
+    "monitors": (),
     "checkpoint": (),
 }
 #: The options that change the problem itself: the arguments of `Problem.replace`.
-OVERRIDES = ("grid", "t_end", "rtol", "atol", "parameters")
+OVERRIDES = (
+    *("grid", "t_end", "rtol", "atol", "parameters"),
+    *("t_start", "max_step", "times", "stop_when", "save"),
+)
 _LARGEST = {"threads": 1024, "snapshots": 1_000_000}
 
 
@@ -44,6 +48,7 @@ class Options:
     plot: Path | None = None
     animation: Path | None = None
     steps: Path | None = None
+    monitors: Path | None = None
     checkpoint: Path | None = None
     checkpoint_every: float = 300.0
 
@@ -51,6 +56,8 @@ class Options:
     keep_snapshots: bool = True
     log: bool = False
     progress: bool = False
+    #: Given the time and the fields at each snapshot. A true result ends the run.
+    callback: Callable[[float, dict[str, Any]], object] | None = None
 
     def __post_init__(self) -> None:
         for name, known in CHOICES.items():
@@ -63,6 +70,8 @@ class Options:
         every = self.checkpoint_every
         if not isinstance(every, Real) or not 0 <= every < math.inf:
             raise InputError(f"checkpoint_every must be 0 or more seconds, not {every!r}")
+        if self.callback is not None and not callable(self.callback):
+            raise InputError(f"callback must be a function f(t, fields), not {self.callback!r}")
         if self.backend == "torch" and self.engine == "fused":
             raise InputError("the torch backend has no fused engine: use numpy or cupy for that")
         if self.checkpoint and not isinstance(self.control.model, str):
@@ -100,8 +109,9 @@ class Options:
 
     @property
     def intervals(self) -> int:
-        """Between snapshots; 0 if nothing wants any."""
-        wanted = 50 if self.animation else 4 if self.plot else int(self.writes_netcdf)
+        """Between evenly spaced snapshots; 0 if nothing wants any."""
+        is_watched = self.animation or self.callback is not None
+        wanted = 50 if is_watched else 4 if self.plot else int(self.writes_netcdf)
         return int(self.snapshots or wanted)
 
 

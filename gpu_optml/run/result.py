@@ -6,11 +6,14 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ..core.arrays import Array, to_host
+from ..core.errors import InputError
 from ..output.layout import Layout
+from ..output.plot_data import PlotData, panels
 from ..output.published import PublishedSnapshots
 
 if TYPE_CHECKING:
     import xarray
+    from matplotlib.figure import Figure
 
 
 @dataclass(frozen=True)
@@ -20,6 +23,8 @@ class Summary:
     problem: str
     shape: tuple[int, ...]
     t: float
+    #: "t_end", "stop_when" or "callback"; None if the run failed or was interrupted.
+    ended_by: str | None
     rtol: float
     atol: float
     accepted: int
@@ -57,12 +62,15 @@ class Result(Summary):
     times: np.ndarray
     #: The state at each of `times`; None if none were asked for, or they went to a file.
     snapshots: Array | None
+    #: Each monitor at the times under "t", on the host; empty if the problem has none.
+    monitors: dict[str, np.ndarray]
     #: With `log=True`, a row per attempt: its start time, step, error, and 1 if accepted.
     log: Array | None
     rows: slice
     layout: Layout
     settings: dict[str, Any]
-    _published: PublishedSnapshots | None
+    #: The variables of each snapshot, or else of the final state: [time, variable, z, y, x].
+    _variables: Array | PublishedSnapshots
 
     @property
     def fields(self) -> dict[str, Array]:
@@ -81,18 +89,38 @@ class Result(Summary):
         """The snapshots, or else the final state, laid out like the NetCDF file, on the host."""
         import xarray
 
-        if self._published:
-            return self._published.open_dataset()
-        layout, kept = self.layout, self.snapshots is not None
-        times = self.times if kept else np.array([self.t])
-        values = to_host(self.snapshots if kept else self.state[None, ...])
-        if len(layout.fields) == 1:
-            values = values[:, None]
+        if isinstance(self._variables, PublishedSnapshots):
+            return self._variables.open_dataset()
+        layout, values = self.layout, to_host(self._variables)
+        fields = {
+            name: (layout.dimensions, values[:, i]) for i, name in enumerate(layout.variables)
+        }
+        curves = {
+            layout.monitor_time if name == "t" else name: (layout.monitor_time, column)
+            for name, column in self.monitors.items()
+        }
+        time = (layout.time, self._times, layout.attributes[layout.time])
         return xarray.Dataset(
-            {name: (layout.dimensions, values[:, i]) for i, name in enumerate(layout.fields)},
-            coords={
-                layout.time: (layout.time, times, layout.attributes[layout.time]),
-                **self.coordinates,
-            },
-            attrs=self.settings,
+            fields | curves, {layout.time: time, **self.coordinates}, self.settings
         )
+
+    def plot(self) -> "Figure":
+        """What `to_xarray` holds, drawn as the plot option does; with `log=True`, the steps too."""
+        from ..output.pictures import draw_plot
+
+        if self.ranks > 1 and not isinstance(self._variables, PublishedSnapshots):
+            raise InputError('each rank holds only its rows: solve with out="F.nc" or plot="F.png"')
+        layout, times = self.layout, self._times.tolist()
+        data, rows = PlotData(None, None, layout, 0), slice(0, layout.shape[1])
+        with self.to_xarray() as dataset:
+            for index, i in enumerate(panels(times)):
+                values = np.stack([dataset[name][i].to_numpy() for name in layout.variables])
+                data.add_frame(index, times[i], data.thumbnail(values, rows))
+        if self.log is not None:
+            data.add_plan(self.t, to_host(self.log), None)
+        return draw_plot(data, self.monitors, self.settings)
+
+    @property
+    def _times(self) -> np.ndarray:
+        is_kept = self.snapshots is not None or isinstance(self._variables, PublishedSnapshots)
+        return self.times if is_kept else np.array([self.t])

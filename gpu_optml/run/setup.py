@@ -3,11 +3,13 @@
 import math
 import shutil
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import pairwise
 
 import numpy as np
 
 from ..backends.spectral.engine import SpectralEngine
+from ..core.arrays import Array
 from ..core.engine import Engine
 from ..core.errors import InputError
 from ..core.memory import gigabytes
@@ -19,6 +21,7 @@ from ..equations.description import Slab
 from ..equations.entry import Entry
 from ..equations.forcing import Forcing
 from ..methods.exponential import EXPONENTIAL
+from ..output.layout import Layout
 from .backend import Backend, choose_backend
 from .job import Job, method_record
 from .memory import check_memory, check_room_for_modes
@@ -37,10 +40,11 @@ class Placement:
     engine: Engine
     grid: Grid
 
-
-def keeps_snapshots(job: Job) -> bool:
-    options = job.options
-    return bool(options.snapshots) and options.keep_snapshots and not options.writes_netcdf
+    @cached_property
+    def inside(self) -> Array | None:
+        """Whether each of the rank's own cells lies inside the mask, on the device."""
+        inside = self.grid.inside
+        return None if inside is None else self.backend.to_device(inside[self.grid.slab.own].copy())
 
 
 def set_up(job: Job, team: Team) -> Placement:
@@ -55,10 +59,10 @@ def set_up(job: Job, team: Team) -> Placement:
         slab = slabs[team.rank]
         fields, _, *row = description.shape
         shape = (fields, slab.stop - slab.start + 2 * slab.halo, *row)
-        kept = options.intervals + 1 if keeps_snapshots(job) else 0
+        kept = len(job.schedule.times) if job.schedule.in_memory else 0
         check_memory(program, shape, np.dtype(options.dtype).itemsize, kept, backend, team)
         may_take_modes = _may_take_modes(job, backend, shape, kept, team)
-        if team.leads and not job.saved:
+        if team.leads and (job.is_carried_on or not job.saved):
             _check_disk(job)
     _check_agreement(job, backend, team)
     with team.together():
@@ -77,7 +81,8 @@ def _engine(
 ) -> Engine:
     description, threads = grid.description, job.options.threads or team.threads
     pulse = Forcing(description).pulse
-    goal = Goal(0.0, description.t_end, description.rtol, description.atol, math.inf, pulse, pulse)
+    span = description.t_start, description.t_end
+    goal = Goal(*span, description.rtol, description.atol, description.max_step, pulse, pulse)
     if backend.engine == "array":
         return backend.array_engine(grid, y0, goal)
     if team.size == 1:
@@ -155,11 +160,12 @@ def _check_mask(grid: Grid, team: Team) -> None:
 def _check_disk(job: Job) -> None:
     options = job.options
     if options.out:
-        # Snapshots lie on the disk twice while the NetCDF-4 file is made from the journal.
-        states = 2 * (options.intervals + 1) if options.writes_netcdf else 1
-        needed = (
-            states * math.prod(job.problem.description.shape) * np.dtype(options.dtype).itemsize
-        )
+        layout = Layout(job.description, np.dtype(options.dtype))
+        values = math.prod(layout.shape)
+        if options.writes_netcdf:
+            # Snapshots lie on the disk twice while the NetCDF-4 file is made from the journal.
+            values = 2 * len(job.schedule.times) * math.prod(layout.snapshot_shape)
+        needed = values * layout.dtype.itemsize
         free = shutil.disk_usage(options.out.resolve().parent).free
         if needed > free:
             raise InputError(
@@ -174,7 +180,8 @@ def _check_agreement(job: Job, backend: Backend, team: Team) -> None:
     options = job.options
     control = {**vars(options.control), "method": method_record(options.control.method)}
     start = job.saved.checksum if job.saved else (job.array_checksums, job.data_checksums)
-    mine = repr((job.table, start, control, options.dtype, options.intervals, list(options.files)))
+    times = job.schedule.times.tolist(), job.schedule.in_memory
+    mine = repr((job.table, start, control, options.dtype, times, list(options.files)))
     requests, backends = zip(*team.gather((mine, backend.name)), strict=True)
     with team.together():
         if len(set(backends)) > 1:

@@ -9,7 +9,12 @@ from .setup import Placement
 
 
 def summarise(
-    job: Job, placement: Placement, ledger: Ledger, ranks: int, setup_seconds: float
+    job: Job,
+    placement: Placement,
+    ledger: Ledger,
+    ranks: int,
+    setup_seconds: float,
+    ended_by: str | None,
 ) -> Summary:
     """It names no files. The engine's first-use work is added to `setup_seconds`."""
     engine, description, seconds = placement.engine, job.problem.description, ledger.seconds
@@ -17,6 +22,7 @@ def summarise(
         problem=job.name,
         shape=description.shape,
         t=engine.cursor.t,
+        ended_by=ended_by,
         rtol=description.rtol,
         atol=description.atol,
         accepted=engine.cursor.accepted,
@@ -41,7 +47,7 @@ def summarise(
 def output_settings(job: Job, summary: Summary) -> dict[str, Any]:
     """Nothing here depends on the clock, or on a resume."""
     control = job.options.control
-    names = "problem rtol atol accepted rejected rhs_evals backend engine dtype method"
+    names = "problem ended_by rtol atol accepted rejected rhs_evals backend engine dtype method"
     model = control.model if isinstance(control.model, str) else type(control.model).__name__
     return {
         **vars(control),

@@ -32,9 +32,13 @@ class Team:
         """Every rank's `value`, in rank order."""
         return [value]
 
+    def agreed(self, value: Any) -> Any:
+        """The leader's `value`, since unlike processors may round differently."""
+        return self.gather(value)[0]
+
     def leaders(self, values: Iterator[Any]) -> Iterator[Any]:
         """The leader's `values`, on every rank, as they are asked for."""
-        return iter(lambda: self.gather(next(values, None) if self.leads else None)[0], None)
+        return iter(lambda: self.agreed(next(values, None) if self.leads else None), None)
 
     @contextmanager
     def together(self) -> Iterator[None]:

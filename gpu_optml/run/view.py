@@ -1,21 +1,31 @@
-"""What results show of a state."""
+"""What results show of a state: its fields or the saved names, with NaN outside the mask."""
 
 import math
 
 from array_api_compat import array_namespace
 
 from ..core.arrays import Array
+from .evaluator import Evaluator
 from .setup import Placement
+from .team import Team
 
 
 class View:
-    def __init__(self, placement: Placement) -> None:
-        grid, self.inside = placement.grid, None
-        if grid.inside is not None:
-            self.inside = placement.backend.to_device(grid.inside[grid.slab.own].copy())
+    def __init__(self, placement: Placement, team: Team) -> None:
+        saved = [each.expression for each in placement.grid.description.study.saved]
+        self._saved = Evaluator(saved, placement, team) if saved else None
+        self._inside = placement.inside
 
     def masked(self, values: Array) -> Array:
-        """With NaN outside the mask. The last axes are those of the rank's own cells."""
-        if self.inside is None:
+        """The last axes are those of the rank's own cells."""
+        if self._inside is None:
             return values
-        return array_namespace(values).where(self.inside, values, math.nan)
+        return array_namespace(values).where(self._inside, values, math.nan)
+
+    def variables(self, t: float, state: Array) -> Array:
+        """Those of a snapshot. Every rank calls this."""
+        return self.masked(self._saved(t, state) if self._saved else state)
+
+    def close(self) -> None:
+        if self._saved:
+            self._saved.close()
