@@ -136,7 +136,7 @@ def test_every_controller_can_take_it(controller):
 def test_the_steps_do_not_shrink_with_the_grid_and_are_of_high_order():
     coarse, fine = (solve(grid=n, method="exponential", **SMALL) for n in (32, 128))
     loose = solve(grid=32, method="exponential", rtol=1e-5, atol=1e-5, **SMALL)
-    assert fine.rhs_evals < min(1.3 * coarse.rhs_evals, 170)
+    assert fine.rhs_evals < min(1.3 * coarse.rhs_evals, 330)
     assert coarse.rhs_evals < 1000 ** (1 / 6) * loose.rhs_evals
     assert abs(coarse.state - solve(grid=32, **TIGHT).state).max() < 1e-8
 
@@ -184,8 +184,8 @@ def test_a_model_that_predicts_rejection_lowers_the_order_or_the_step():
 def test_where_it_cannot_apply_it_says_why_and_auto_passes_it_over(table, reason, monkeypatch):
     with pytest.raises(InputError, match=reason):
         solve(table, method="exponential", **SMALL)
-    monkeypatch.setattr(change_over, "_LEAST_WORK", 0)
-    monkeypatch.setattr(change_over, "_PROMISE", 0)
+    monkeypatch.setattr(change_over, "_LEAST_SAVING", -math.inf)
+    monkeypatch.setattr(change_over, "_PROMISE", 1e-9)
     assert "exponential" not in solve(table, **SMALL).methods
 
 
@@ -204,8 +204,8 @@ def test_auto_changes_over_on_a_fine_grid_and_not_on_a_coarse_one():
 
 
 def test_auto_comes_back_where_the_explicit_part_holds_the_steps_down(monkeypatch):
-    monkeypatch.setattr(change_over, "_LEAST_WORK", 0)
-    monkeypatch.setattr(change_over, "_PROMISE", 0)
+    monkeypatch.setattr(change_over, "_LEAST_SAVING", -math.inf)
+    monkeypatch.setattr(change_over, "_PROMISE", 1e-9)
     table = problem(field("laplace(u + 9*u^3)"), (96,), 0.5)
     result = solve(table, **SMALL)
     assert 0 < result.methods["exponential"] < result.methods["rkc3"]

@@ -22,14 +22,18 @@ _TRIAL = 16  # the order and the step take about this many to rise
 _SHORTEST_STAY = 150  # before the other methods get a trial of their own
 _SHORTEST_RETURN = 16
 _PROMISE = 1.2  # the least gain that is worth a trial
-_PATIENCE = 0.7  # of the pace to beat, while the steps are still growing
-_LEAST_WORK = 3e8  # evaluations of values that a run must look like, to repay the libraries
+_STILL_GROWING = 1.3  # from step to step
+_PATIENCE = 0.8  # of the pace to beat, early in a trial
+# To repay loading the transforms, a change must save as much as this many steps of one value,
+_LEAST_SAVING = 8e5
+_STEP_VALUES = 12_000  # where each step counts as this many values more.
+_LEAST_COST = 8  # of a step, in evaluations
 _FIRST_STEP = 0.03  # of the last one, since the first is of first order
 
 
 def _length_ratio(rtol: float) -> float:
     """Of an exponential step to a Chebyshev step, whose error falls more slowly with h."""
-    return max(1.0, 0.35 * rtol**-0.15)
+    return max(1.0, 0.42 * rtol**-0.15)
 
 
 @dataclass
@@ -95,12 +99,14 @@ class ChangeOver:
     def _review_explicit(self, cursor: Cursor, sensors: Sensors) -> None:
         stay = self._stay
         # Most runs quicken as they go, so the present pace overrates the work that is left.
-        left = math.sqrt(stay.work * (sensors.t_end - cursor.t) / stay.pace) if stay.pace else 0.0
-        if stay.work < stay.next_trial or (stay.work + left) * sensors.size < _LEAST_WORK:
+        left = (sensors.t_end - cursor.t) / stay.pace / 2 if stay.pace else 0.0
+        size = sensors.size + _STEP_VALUES
+        if stay.work < stay.next_trial or left * size < _LEAST_COST * _LEAST_SAVING:
             return
         cost = sensors.spectral_cost()
-        is_worth_it = sensors.t_end - cursor.t > 2 * _TRIAL * cost * stay.pace
-        if is_worth_it and stay.step_cost * _length_ratio(sensors.rtol) > _PROMISE * cost:
+        gain = stay.step_cost * _length_ratio(sensors.rtol) / cost
+        saved = left / cost * (1 - 1 / gain) - _TRIAL / 2 if gain > _PROMISE else 0.0
+        if saved * size > _LEAST_SAVING:
             self._exponential.restart()
             cursor.proposal = _FIRST_STEP * cursor.h
             self._change(wait=max(3 * stay.work, _SHORTEST_STAY * cost))
@@ -111,6 +117,8 @@ class ChangeOver:
         if stay.attempts < _TRIAL or sensors.t_end - cursor.t < 2 * _TRIAL * step:
             return
         is_young = stay.attempts < 3 * _TRIAL
+        if is_young and step > _STILL_GROWING * cursor.previous_step:
+            return
         pace = step / cost / _PATIENCE if is_young else stay.pace
         is_long = sensors.t_end - cursor.t > _SHORTEST_STAY * step
         if pace < stay.pace_to_beat:

@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING, Any
 from ..core.arrays import Array
 from ..core.cursor import Cursor
 from ..core.plan import Log, Plan, Sensors
-from ..core.spectral import SpectralMethod
 from ..core.system import Method
 from .orders import VariableOrder
 from .predictive import Predictive
@@ -73,7 +72,8 @@ class Learned:
         self._advisor, self._stored = None, state["model"]
 
     def _new_rule(self) -> Predictive | VariableOrder:
-        is_spectral = isinstance(self._method, SpectralMethod)
+        # `isinstance` with a protocol would cost a short solve as much as a step.
+        is_spectral = hasattr(self._method, "spectral_stepper")
         return VariableOrder() if is_spectral else Predictive(self._method.error_order)
 
     def _wants_model(self, cursor: Cursor, sensors: Sensors) -> bool:

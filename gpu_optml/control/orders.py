@@ -17,8 +17,9 @@ from .predictive import ERROR, LARGEST_SURPRISE, SURPRISE
 ORDER = 0
 
 _AIM = 0.4  # of the tolerance. The error of a multistep method swings more than a one-step one's
+_NOISE = 0.02  # at the start, smaller errors tell nothing of which order is best
 _CHANGE_MARGIN = 1.03  # by which another order must promise a longer step
-_SMALLEST_FACTOR, _LARGEST_RETRY = 0.02, 0.85
+_SMALLEST_FACTOR, _LARGEST_RETRY = 0.01, 0.85
 
 
 @dataclass(slots=True)
@@ -48,7 +49,8 @@ class VariableOrder:
         factor = max(factors[order], _SMALLEST_FACTOR)
         c.proposal = c.h * (factor if error <= 1.0 else min(factor, _LARGEST_RETRY))
 
-        self.is_starting &= c.order <= order < HIGHEST_ORDER and (error <= 1.0 or order == 1)
+        may_rise = (order >= c.order or error < _NOISE) and c.order < HIGHEST_ORDER
+        self.is_starting &= may_rise and (error <= 1.0 or c.order == 1)
         is_rising = self.is_starting and error <= 1.0
         c.order, self.has_constant = c.order + 1 if is_rising else order, not is_rising
 

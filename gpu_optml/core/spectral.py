@@ -57,6 +57,10 @@ class Modes(Protocol):
 
     def forward(self, values: Array, into: Array) -> None: ...
 
+    @property
+    def keep_real(self) -> Callable[[Array], None]:
+        """Makes modes exactly those of a real array."""
+
     def backward(self, modes: Array) -> Array:
         """It may overwrite `modes`, and its next call the result."""
 
@@ -69,6 +73,9 @@ class SpectralSystem(Protocol):
         """At the values that `place` was last given."""
 
     def place(self, field: int, values: Array) -> None: ...
+
+    def place_results(self) -> None:
+        """Of all fields, once they are measured."""
 
     def measure(self, field: int, error: Array) -> list[float]:
         """Adds the error to the field's placed values, which makes them the attempt's result.

@@ -17,7 +17,7 @@ from ..equations.functions import FUNCTIONS, absolute, maximum, minimum, select
 from ..equations.operators import member_sum
 
 LOW, HIGH = 0, 1
-_OPERATIONS_PER_CALL = 35
+_OPERATIONS_PER_CALL = 25
 _CHEAP = (select, maximum, minimum, absolute)
 #: What lies past the grid's end: the other end's cell, the last cell again, or one more cell.
 Beyond = Literal["wrap", "repeat", "extend"]

@@ -48,12 +48,12 @@ class Transform:
     """For real arrays like `like`. Both ways, it may overwrite its argument."""
 
     def __init__(self, waves: Sequence[Waves], xp: Namespace, like: Array, threads: int) -> None:
-        self._periodic = _periodic_axes(waves)
+        self._xp, self._periodic = xp, _periodic_axes(waves)
         self._lengths = [like.shape[axis] for axis in self._periodic]
         self.is_complex = bool(self._periodic)
         self._fft, self._options = xp.fft, {"norm": "ortho"}
         on_host = isinstance(like, np.ndarray)
-        if on_host:
+        if on_host and (self._periodic or max(like.shape) > _LARGEST_HOST_MATRIX):
             from scipy import fft
 
             self._fft, self._options = (
@@ -86,6 +86,18 @@ class Transform:
         for step in self._steps:
             array = step(array, True)
         return array
+
+    def keep_real(self, modes: Array) -> None:
+        """Takes out what rounding has added that no real array has. No slope would damp it."""
+        if not self._periodic:
+            return
+        xp, (*others, halved), cells = self._xp, self._periodic, self._lengths[-1]
+        for index in [0] if cells % 2 else [0, cells // 2]:
+            place = (..., slice(index, index + 1), *[slice(None)] * (-1 - halved))
+            mirrored = modes[place]
+            for axis in others:
+                mirrored = xp.roll(xp.flip(mirrored, axis=axis), 1, axis=axis)
+            modes[place] = (modes[place] + xp.conj(mirrored)) / 2
 
     def _by_scipy(self, walls: tuple[str, str], axis: int, array: Array, back: bool) -> Array:
         name = "i" * back + ("dct" if walls[0] == "gradient" else "dst")

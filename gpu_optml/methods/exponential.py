@@ -6,8 +6,9 @@ diagonal, the polynomial through the last k values of N is integrated exactly:
 
     p = e^{hL} u + Σ_m φ_{m+1}(hL) · h m! a_m,    where N(t + σh) ≈ Σ a_m σ^m.
 
-N is evaluated once, at p. The term that this adds to Newton's form of the polynomial corrects p,
-and is the error estimate. The terms before and after it tell what the other orders would give.
+N is evaluated at p. The term that this adds to Newton's form of the polynomial corrects p, and is
+the error estimate. The terms before and after it tell what the other orders would give. N is then
+evaluated again, at the result: that keeps a step stable at some ten times the size.
 """
 
 import math
@@ -19,7 +20,7 @@ import numpy as np
 
 from ..core.arrays import Array, namespace_of, to_host
 from ..core.cursor import Cursor, Floats
-from ..core.error_test import ERROR, SQUARES
+from ..core.error_test import ERROR, PEAKS, SQUARES
 from ..core.spectral import Maths, Modes, Outcome, SpectralSystem
 
 HIGHEST_ORDER = 5  # above it, the explicit part is stable only for tiny steps
@@ -27,7 +28,7 @@ _FIXED_ORDER = 4  # under a rule that chooses none
 _PHIS = HIGHEST_ORDER + 1
 _FACTORIALS = np.array([math.factorial(m) for m in range(_PHIS)])
 _SERIES_TERMS = 11  # of the last φ, which give all digits for |z| ≤ 1
-_LARGEST_GROWTH = 2.5  # from step to step: a longer extrapolation magnifies noise in N
+_LARGEST_GROWTH = 4.0  # from step to step: a longer extrapolation magnifies noise in N
 _PULSE_OVERLAP = 0.9
 
 
@@ -72,12 +73,13 @@ def correct(maths: Maths, numbers: Sequence[Any], values: Sequence[Any]) -> Outc
     phi, fresh = phis(maths, numbers[0] * eigenvalue)[1:], slope - eigenvalue * prediction
     rows = _rows(numbers[1:], _PHIS)
     terms = [_combined(rows[i], phi) * _combined(rows[i + 1], [fresh, *past]) for i in (0, 2, 4)]
-    return Outcome([prediction + terms[1], fresh, terms[1]], squares=terms)
+    return Outcome([prediction + terms[1], terms[1]], squares=terms)
 
 
 def _remainder(maths: Maths, numbers: Sequence[Any], values: Sequence[Any]) -> Outcome:
     eigenvalue, state, slope = values
-    return Outcome([slope - eigenvalue * state])
+    remainder = slope - eigenvalue * state
+    return Outcome([remainder], squares=[0.0 * remainder])  # which only a NaN survives
 
 
 def _integrals(nodes: Sequence[float], h: float) -> np.ndarray:
@@ -108,7 +110,7 @@ class ExponentialStages:
         return 0.5001 * remaining if h < remaining < 2.0 * h else h  # leave no sliver
 
     def count(self, c: Cursor) -> int:
-        return 1
+        return 1  # and one more if it may pass
 
     def fill(self, c: Cursor, weights: Floats) -> None:
         """No fused kernel takes these steps."""
@@ -154,8 +156,7 @@ class ExponentialStepper:
         for i, field in enumerate(self._fields):
             newest, *older = field.past
             field.modes.forward(state[i, ...], field.state)
-            field.modes.forward(slopes[i, ...], newest)
-            self._apply(_remainder, (), [field.modes.eigenvalues, field.state, newest], [newest])
+            self._remainder(field.modes, field.state, slopes[i, ...], newest)
             for values in older:
                 values[...] = 0
 
@@ -180,7 +181,7 @@ class ExponentialStepper:
             modes, scratch = field.modes, self._scratch[field.modes]
             modes.forward(slopes[i, ...], field.fresh)
             inputs = [modes.eigenvalues, field.result, field.fresh, *field.past]
-            sizes = self._apply(correct, numbers, inputs, [field.result, field.fresh, scratch])
+            sizes = self._apply(correct, numbers, inputs, [field.result, scratch])
             own = system.measure(i, modes.backward(scratch))
             measures[SQUARES] += own[SQUARES]
             measures += own[ERROR:]
@@ -191,7 +192,20 @@ class ExponentialStepper:
         c.lower_order = lower / error if error > 0 and order > 1 else math.inf
         can_rise = order < min(len(nodes), HIGHEST_ORDER)
         c.higher_order = higher / error if error > 0 and can_rise else math.inf
+        if max(measures[ERROR::PEAKS]) <= 1:
+            system.place_results()
+            slopes, c.stages = system.slopes(c.time_at(1.0)), 2
+            for i, field in enumerate(self._fields):
+                measures[SQUARES] += self._remainder(
+                    field.modes, field.result, slopes[i, ...], field.fresh
+                )
         return measures
+
+    def _remainder(self, modes: Modes, state: Array, slope: Array, into: Array) -> float:
+        """N from the slope on the grid. Returns 0, or NaN if it is not finite."""
+        modes.keep_real(state)
+        modes.forward(slope, into)
+        return self._apply(_remainder, (), [modes.eigenvalues, state, into], [into])[0]
 
     def commit(self, c: Cursor) -> None:
         self._times = [c.t, *self._times[: HIGHEST_ORDER - 1]]

@@ -3,11 +3,8 @@
 from dataclasses import dataclass
 from math import prod
 
-import sympy
-
 from ...core.errors import InputError
 from ...discrete.grid import Grid
-from ...equations.functions import FUNCTIONS
 from .holdings import Holdings
 from .layout import DEEPEST, Layout, Staged, Tiled, intermediates, own_extents, tilings
 from .rounds import launches, sweeps_per_round
@@ -18,7 +15,6 @@ _MEMORY_BYTES_PER_SECOND, _CACHE_BYTES_PER_SECOND = 3e12, 5e12
 _CACHE_BYTES = 25e6  # half of the level-2 cache, whose two parts may hold the same data
 _OPERATIONS_PER_SECOND = 11e12  # three quarters of the peak in float64
 _MULTIPROCESSORS = 132
-_OPERATIONS_PER_CALL = 30
 _RULE_SECONDS, _FILL_SECONDS = 3e-6, 0.25e-6  # on one thread: for an attempt, and for each stage
 _USUAL_STAGES = 120  # of a stabilised step, on a grid that is worth a GPU
 
@@ -46,13 +42,9 @@ class CostModel:
         )
         counts = holdings.scheme.counts
         self.stages = min(max(_USUAL_STAGES, counts[0]), counts[-1])
-        blocks = [block for each in grid.program.passes for block in grid.program.blocks(each)]
         sums = grid.shape[0] * (len(holdings.held) + 3)
-        self._operations = sums + sum(
-            _operations(expr) * (family.count if family else 1)
-            for family, results in blocks
-            for expr in results.values()
-        )
+        # The card fuses about a quarter of them with the next.
+        self._operations = grid.program.operations * 3 // 4 + sums
 
     def layouts(self, deepest: int = DEEPEST) -> list[Layout]:
         """All that fit, the cheapest first."""
@@ -87,9 +79,3 @@ class CostModel:
         working = moving + computing if isinstance(layout, Tiled) else max(moving, computing)
         serial = launched * _LAUNCH_SECONDS + _RULE_SECONDS + stages * _FILL_SECONDS
         return Cost(launched, values * self._itemsize, serial + working)
-
-
-def _operations(expr: sympy.Expr) -> int:
-    """Counting a product and a sum as one, since the card fuses them."""
-    calls = sum(call.func in FUNCTIONS.values() for call in expr.atoms(sympy.Function))
-    return int(sympy.count_ops(expr)) * 3 // 4 + _OPERATIONS_PER_CALL * calls

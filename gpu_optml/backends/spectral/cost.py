@@ -22,25 +22,23 @@ class _Speeds(NamedTuple):
     step: float  # for each field, whatever the size
 
 
-_FUSED_CPU = _Speeds(0.045, 0.0, 14.0, 0.4, 400e3)
-_ARRAY_CPU = _Speeds(0.6, 2e3, 150.0, 0.4, 900e3)
-_FUSED_GPU = _Speeds(0.00025, 50.0, 2.5, 0.006, 3e6)
-_ARRAY_GPU = _Speeds(0.008, 10e3, 2.5, 0.006, 3e6)
+_FUSED_CPU = _Speeds(0.045, 0.0, 14.0, 0.3, 500e3)
+_ARRAY_CPU = _Speeds(0.6, 2e3, 150.0, 0.3, 900e3)
+_FUSED_GPU = _Speeds(0.00025, 50.0, 2.5, 0.005, 3e6)
+_ARRAY_GPU = _Speeds(0.008, 10e3, 2.5, 0.005, 3e6)
 _COMPLEX = 500.0  # on one value, on a CPU: a linear part that oscillates is not compiled
-_STAGE_OPERATIONS = 8  # of a pass, besides the equation's own
-_TRANSFORMS = 3
+_STAGE_OPERATIONS = 10  # for each field, besides the equation's own
+_THIRD_AXIS = 2  # tiles overlap far more in three dimensions
+_TRANSFORMS, _EVALUATIONS = 4, 2
 
 
 def spectral_cost(engine: Engine, program: Program, parts: list[LinearPart]) -> float:
     on_cpu, is_fused = engine.torch_device == "cpu", engine.name == "fused"
     speeds = ((_ARRAY_GPU, _FUSED_GPU), (_ARRAY_CPU, _FUSED_CPU))[on_cpu][is_fused]
     shape, threads = engine.state.shape[:0:-1], getattr(engine, "threads", 1)
-    operations = sum(
-        (int(sympy.count_ops(expr)) + _STAGE_OPERATIONS) * (family.count if family else 1)
-        for each in program.passes
-        for family, results in program.blocks(each)
-        for expr in results.values()
-    )
+    operations = program.operations + _STAGE_OPERATIONS * len(parts)
+    if on_cpu and is_fused and program.dimensions == 3:
+        operations *= _THIRD_AXIS
     cells = math.prod(shape) / threads
     pointwise = _COMPLEX if on_cpu and not all(p.is_real for p in parts) else speeds.pointwise
     step = 0.0
@@ -48,7 +46,7 @@ def spectral_cost(engine: Engine, program: Program, parts: list[LinearPart]) -> 
         axes = zip(shape, part.waves, strict=True)
         doublings = sum(_doublings(length) for length, waves in axes if waves != "none")
         step += speeds.step + cells * (pointwise + _TRANSFORMS * speeds.transform * doublings)
-    return 1 + step / (operations * (speeds.call + cells * speeds.operation))
+    return _EVALUATIONS + step / (operations * (speeds.call + cells * speeds.operation))
 
 
 def _doublings(length: int) -> float:

@@ -17,6 +17,7 @@ class FieldModes:
     def __init__(self, part: LinearPart, workspace: Any, values: Array, threads: int) -> None:
         self._workspace, self._values = workspace, values
         self._transform = Transform(part.waves, workspace.xp, values, threads)
+        self.keep_real = self._transform.keep_real
         eigenvalues = part.eigenvalues(tuple(values.shape))
         self.eigenvalues = workspace.factors(eigenvalues, self._transform.is_complex)
 
@@ -79,6 +80,10 @@ class GridSystem:
 
     def place(self, field: int, values: Array) -> None:
         self._engine.state[field, ...] = self._after[field][...] = values
+
+    def place_results(self) -> None:
+        for i, values in enumerate(self._after):
+            self._engine.state[i, ...] = values
 
     def slopes(self, t: float) -> Array:
         cursor = self._engine.cursor
