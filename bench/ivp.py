@@ -1,9 +1,9 @@
-"""Speed and memory of solve_ivp beside SciPy's RK45 and torchdiffeq's dopri5.
+"""Speed and memory of solve_ivp beside SciPy's and torchdiffeq's dopri5.
 
     python -m bench.ivp [SECTION ...] [--smoke]
 
-Every solver gets the same right-hand side. solve_ivp keeps its default method and controller.
-Times are the least of several runs, taken in turns.
+Every solver gets the same right-hand side. solve_ivp keeps its default method and controller,
+unless a table names one. Times are the least of several runs, taken in turns.
 """
 
 import argparse
@@ -27,6 +27,8 @@ Rows = Iterator[list[Any]]
 DEFAULT = {"rtol": 1e-3, "atol": 1e-6}
 MEDIUM = {"rtol": 1e-6, "atol": 1e-6}
 TIGHT = {"rtol": 1e-8, "atol": 1e-8}
+STIFF = {"rtol": 1e-6, "atol": 1e-12}
+IMPLICIT = ("LSODA", "BDF", "Radau")
 
 
 @dataclass(frozen=True)
@@ -179,20 +181,43 @@ class Bench:
 
     def work(self) -> Rows:
         """Evaluations at equal error, as a multiple of RK45's"""
-        levels = (1e-3, 1e-6, 1e-9)
+        levels, ratios = (1e-3, 1e-6, 1e-9), []
         yield ["Problem", *(f"Error {level:.0e}" for level in levels)]
         for case in small_cases()[1:]:
             times = np.linspace(0, case.t_end, 21)
             exact, needed = case.reference(times), []
             for solve in (case.ours, case.scipy):
-                tolerances = np.logspace(-2, -12, 4 if self.smoke else 41)
+                tolerances = np.logspace(-1, -13, 8 if self.smoke else 49)
                 runs = [solve(t_eval=times, rtol=tol, atol=tol) for tol in tolerances]
                 runs = [run for run in runs if run.success]
-                errors = [abs(run.y - exact).max() for run in runs]
-                # A smooth fit, since single runs are lucky or unlucky by a factor of a few.
-                fit = np.polyfit(np.log(errors), np.log([run.nfev for run in runs]), 2)
-                needed.append(np.exp(np.polyval(fit, np.log(levels))))
-            yield [case.name, *(f"{ratio:.2f}" for ratio in needed[0] / needed[1])]
+                errors = np.array([abs(run.y - exact).max() for run in runs])
+                counts = np.array([run.nfev for run in runs])
+                needed.append([_count_at(level, errors, counts) for level in levels])
+            ratios.append(np.divide(*needed))
+            yield [case.name, *(f"{ratio:.2f}" for ratio in ratios[-1])]
+        yield ["Geometric mean", *(f"{mean:.2f}" for mean in np.exp(np.log(ratios).mean(axis=0)))]
+
+    def stiff(self) -> Rows:
+        """Very stiff systems with no method named, at rtol 1e-6 and atol 1e-12"""
+        yield ["Problem", "Ours", *IMPLICIT, "Against the best", "Relative error", "The best's"]
+        for case in stiff_cases()[: 1 if self.smoke else None]:
+            exact = case.scipy(method="LSODA", rtol=1e-12, atol=1e-20).y[:, -1]
+            theirs = [partial(case.scipy, method=method, **STIFF) for method in IMPLICIT]
+            times, results = self.race(partial(case.ours, **STIFF), *theirs)
+            best = 1 + int(np.argmin(times[1:]))
+            errors = [_error(results[i].y[:, -1] / exact, 1) for i in (0, best)]
+            yield [case.name, *map(_seconds, times), f"{times[0] / times[best]:.2f}", *errors]
+
+    def named(self) -> Rows:
+        """With one of SciPy's methods named, as a multiple of SciPy's own time"""
+        yield ["Problem", "Method", "Ours", "SciPy", "Ratio"]
+        explicit = [(case, ("RK23", "RK45", "DOP853"), MEDIUM) for case in small_cases()[4::3]]
+        implicit = [(case, IMPLICIT, STIFF) for case in stiff_cases()]
+        for case, methods, options in (explicit + implicit)[: 1 if self.smoke else None]:
+            for method in methods:
+                both = (case.ours, case.scipy)
+                times = self.race(*(partial(solve, method=method, **options) for solve in both))[0]
+                yield [case.name, method, *map(_seconds, times), f"{times[0] / times[1]:.2f}"]
 
     def diffusive(self) -> Rows:
         """Diffusive problems, at equal tolerance"""
@@ -316,7 +341,14 @@ for _ in range(2):
     marks.append(time.perf_counter())
 print(*np.diff(marks), "yes" if "torch" in sys.modules else "no")
 """
-SECTIONS = ("small", "work", "diffusive", "torch", "features", "memory", "first")
+SECTIONS = ("small", "work", "stiff", "named", "diffusive", "torch", "features", "memory", "first")
+
+
+def _count_at(level: float, errors: np.ndarray, counts: np.ndarray) -> float:
+    """From a line through the nearest runs, since one run's error is off by a factor of a few."""
+    distances = np.log(errors / level)
+    nearest = np.argsort(abs(distances))[: max(len(errors) // 4, 2)]
+    return math.exp(np.polyfit(distances[nearest], np.log(counts[nearest]), 1)[1])
 
 
 def _peak(call: Callable[[], Any]) -> int:

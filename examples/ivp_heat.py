@@ -1,4 +1,4 @@
-"""Heat spreads over a plate. Stability limits the step, so the default controller leaps."""
+"""Heat spreads over a plate. Stability limits the step, so `auto` takes Chebyshev steps."""
 
 import numpy as np
 
@@ -15,10 +15,10 @@ def heat(t, u):
 
 
 options = {"t_eval": [0.02, 0.1, 0.3], "rtol": 1e-6, "atol": 1e-6}
-learned = solve_ivp(heat, (0, 0.3), start, **options)
+default = solve_ivp(heat, (0, 0.3), start, **options)
 classical = solve_ivp(heat, (0, 0.3), start, controller="pi", **options)
-print(f"y has shape {learned.y.shape}")
-print(f"evaluations: {learned.nfev} learned, {classical.nfev} with PI")
+print(f"y has shape {default.y.shape}")
+print(f"evaluations: {default.nfev} by default, {classical.nfev} with PI on a pair")
 
-assert learned.nfev < classical.nfev
-assert abs(learned.y - classical.y).max() < 1e-4
+assert default.nfev < classical.nfev
+assert abs(default.y - classical.y).max() < 1e-4

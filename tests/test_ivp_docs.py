@@ -26,9 +26,9 @@ def test_an_example_runs_and_its_assertions_hold(script, capsys):
 
 
 def test_the_benchmark_prints_whole_tables(capsys):
-    ivp.main(["--smoke", "small", "diffusive", "features", "memory"])
+    ivp.main(["--smoke", "small", "stiff", "named", "diffusive", "features", "memory"])
     tables = capsys.readouterr().out.split("###")[1:]
-    assert len(tables) == 4
+    assert len(tables) == 6
     for table in tables:
         rows = [line for line in table.splitlines() if line.startswith("|")]
         assert len(rows) > 2 and len({row.count("|") for row in rows}) == 1

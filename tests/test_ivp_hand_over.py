@@ -119,10 +119,9 @@ def test_diffusion_stays_with_chebyshev_steps(size):
     assert result.success and result.njev == result.nlu == 0
 
 
-@pytest.mark.parametrize("case", small_cases(), ids=lambda case: case.name)
+@pytest.mark.parametrize("case", small_cases()[2:], ids=lambda case: case.name)
 def test_a_long_non_stiff_run_stays_explicit(case):
-    result = solve_ivp(case.fun, (0, 1e7), case.y0, max_steps=500)
-    assert result.nlu == 0 or case.name.startswith("decay")
+    assert solve_ivp(case.fun, (0, 1e7), case.y0, max_steps=500).nlu == 0
 
 
 def test_a_stiff_spring_gets_a_solver_that_is_stable_near_the_imaginary_axis():
@@ -163,6 +162,18 @@ def test_a_pulse_of_a_thousandth_of_the_span_is_met(seed):
         return [rate / end * (y[1] - y[0]), (start < t < start + width) / width]
 
     assert_close(solve(fun, (0, end), [0, seed % 2]).y_last, [1 + seed % 2] * 2, 5e-3)
+
+
+def test_an_unchecked_component_does_not_spoil_the_jacobian():
+    result = solve(robertson, (0, 1e11), [1, 0, 0], atol=[1e-6, math.inf, 1e-6])
+    np.testing.assert_allclose(result.y_last, ROBERTSON, rtol=1e-2)
+
+
+def test_no_state_is_accepted_outside_the_domain_of_fun():
+    def fun(t, y):
+        return [1e7 * (y[1] - y[0]), -y[1] * (1 + math.sqrt(y[1]))]
+
+    assert (solve(fun, (0, 50), [0, 1]).y[1] >= 0).all()
 
 
 def test_a_trial_state_outside_the_domain_of_fun_does_no_harm():

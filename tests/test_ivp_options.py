@@ -124,6 +124,7 @@ def test_a_tolerance_beyond_the_dtype_is_raised_with_a_warning(dtype, rtol):
         ({"controller": torch.nn.Linear(2, 1)}, "model="),
         ({"controller": Reckless}, "an object with plan and learn"),
         ({"controller": Reckless(), "method": "bs3"}, "method would have no effect"),
+        ({"vectorized": (1,)}, r"eighth argument is vectorized.*args=\(1,\)"),
         ({"window": 0}, "window must be"),
         ({"t_span": (0, 1, 2)}, "must be a pair"),
         ({"t_span": 1}, "must be a pair"),

@@ -154,7 +154,8 @@ class Auto:
             stable = self.spectrum(sensors).stable_step(name)
             step = max(cursor.proposal, stint.mean_step)
             held_back = _AT_THE_LIMIT * stable < min(step, self._ceiling(cursor, sensors))
-            self._choose(step, held_back, cursor, sensors)
+            if held_back or name != MethodChoice.name:  # else it is the best already
+                self._choose(stable if held_back else step, held_back, cursor, sensors)
 
     def _is_worth_probing(self, cursor: Cursor, sensors: Sensors) -> bool:
         """An estimate of the radius costs evaluations."""

@@ -21,9 +21,9 @@ from .implicit_cost import Structure
 from .method_choice import Spectrum
 
 _AT_THE_LIMIT = 0.6  # of the stable step: the least that `auto` takes where stability holds it
-# At a tight tolerance, stiffness spoils a pair's accuracy well inside its limit.
-_NEAR_THE_LIMIT = 0.05  # counts as stiff if the run would take
-_HOPELESS = 1e8  # stable steps
+# At a tight tolerance, stiffness spoils a pair's accuracy well inside its limit. So a far smaller
+# share counts as stiff in a run of so many stable steps that no pair would finish it.
+_NEAR_THE_LIMIT, _HOPELESS = 0.05, 1e8
 _WORTH_LOADING = 20_000  # a pair's evaluations, which take about as long as importing SciPy
 _STIFF_STEPS = 8  # stable steps in a row. A fast turn in a non-stiff solution is over sooner
 _GLIMPSE = 4  # Chebyshev steps, which may grow tenfold each, before the next decision
@@ -66,7 +66,7 @@ class HandOver:
             self._hand_back(self._stint, cursor, engine)
         if self._stint is None:
             plan = self._auto.plan(cursor, engine)
-            solver, has_news = None, plan.radius and cursor.accepted > self._accepted
+            has_news, solver = plan.radius > 0 and cursor.accepted > self._accepted, None
             if has_news and (self._is_held(plan, cursor, engine) or plan.method.stabilised):
                 solver = self._cheaper_solver(cursor, engine)
             self._start, self._accepted, self._radius = cursor.t, cursor.accepted, plan.radius

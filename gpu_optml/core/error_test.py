@@ -72,7 +72,7 @@ class ErrorTest:
             peak = measures[row + ERROR]
             if self.kind == STRICT:
                 error = max(error, peak)
-            else:
+            elif peak > USUAL_PEAK * mean:
                 error = max(error, self._outlier(peak, mean))
             speeds_up = c.h * measures[row + SPEED] > measures[row + CHANGE]
             if self.kind == STRICT or (self.kind == SEEDS and speeds_up):
@@ -83,7 +83,8 @@ class ErrorTest:
         if self.heeds_jumps and c.previous_step > 0.0 and (is_forced or c.rejected < _SLIDING):
             expected = c.previous_error * (c.h / c.previous_step) ** self.order
             rise = _USUAL_RISE if is_forced else _UNFORCED_RISE
-            error *= min(max(error / (rise * expected), 1.0), _JUMP_UNDERRATING)
+            if error > rise * expected:
+                error *= min(error / (rise * expected), _JUMP_UNDERRATING)
         return error
 
     def _outlier(self, peak: float, mean: float) -> float:

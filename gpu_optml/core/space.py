@@ -10,6 +10,8 @@ import numpy as np
 
 from .arrays import Array, copier_for, namespace_of, product_for, reshaped, to_floats
 
+_SHORT = 16  # values
+
 
 class Space:
     """Of flat states like y0. With several `fields`, they lie along y0's first axis."""
@@ -23,6 +25,8 @@ class Space:
         limits = xp.finfo(y0.dtype)
         self.is_complex = y0.dtype in (xp.complex128, xp.complex64)
         real = abs(xp.zeros(1, **self._like)).dtype if self.is_complex else y0.dtype
+        #: Whether arithmetic on a state costs next to nothing beside the call that does it.
+        self.is_short = isinstance(y0, np.ndarray) and self.length <= _SHORT
         self.epsilon = float(limits.eps)
         self.rtol = xp.asarray(rtol, dtype=real, device=y0.device)
         # With atol = 0, a component that stays at zero would have the error 0/0.

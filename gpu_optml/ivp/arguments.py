@@ -148,8 +148,8 @@ def _tolerance(value: Any, name: str, y0: Array, least: float) -> float | Array:
     if smallest < least:
         message = f"At least one element of {name} is too small for {y0.dtype}: using {least:.3g}"
         warnings.warn(message, stacklevel=4)
-    if isinstance(value, float) or value.ndim == 0:
-        return max(float(value), least)
+    if isinstance(value, float) or value.shape in ((), (1,)):
+        return max(float(value if isinstance(value, float) else value.item()), least)
     try:
         spread = np.broadcast_to(np.maximum(value, least), y0.shape)
     except ValueError as error:

@@ -80,6 +80,10 @@ def solve_ivp(
     result so far with status -1; a request that makes no sense raises `InputError`.
     """
     y0, args = arguments.initial_state(y0), arguments.extra_arguments(args)
+    if isinstance(vectorized, tuple | list):
+        raise InputError(
+            f"the eighth argument is vectorized, as in SciPy: pass args={vectorized!r}"
+        )
     method = planner.resolve(method)
     if isinstance(method, type):
         y0 = arguments.in_double(y0)

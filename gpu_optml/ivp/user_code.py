@@ -33,12 +33,14 @@ def right_hand_side(fun: Callable[..., Any], args: tuple, y0: Array, sign: float
             value = fun(clock(t), y, *args) if args else fun(clock(t), y)
         except _AMBIGUOUS as error:
             raise UserError(error) from None
-        if type(value) in short_cut:
+        if type(value) is kind:
+            pass
+        elif type(value) in short_cut:
             try:
                 value = array(value)
             except ValueError:
                 value = as_array(value, y0)
-        elif type(value) is not kind:
+        else:
             value = as_array(value, y0)
         if (
             value.shape != shape
@@ -65,12 +67,10 @@ def on_copies(fun: Callable[..., Any], args: tuple, y0: np.ndarray) -> Function:
             raise UserError(error) from None
         if type(value) in _PLAIN:
             try:
-                slope = array(value)
+                if (slope := array(value)).dtype is dtype and slope.shape == shape:
+                    return slope
             except ValueError:
                 pass
-            else:
-                if slope.dtype is dtype and slope.shape == shape:
-                    return slope
         return _conform(value, y0).copy()
 
     return rhs

@@ -43,6 +43,7 @@ _JUMP_WIDTH = 1e-5
 # solver's rtol lies halfway between the goal's and this, in digits.
 _SOUND_RTOL = 1e-6
 _LEAST_NOISE = 2e-13  # from the solver's own algebra, relative to the largest component
+_UNCHECKED = 1e19  # an atol. Differences for the Jacobian would be as wide, and mean nothing
 _FINEST_RTOL = 1e-13  # that SciPy takes without a warning, with some room
 
 
@@ -67,7 +68,8 @@ class Tolerances:
     def __init__(self, method: GuardedSolver, size: int, epsilon: float) -> None:
         goal, takes_mean, is_noisy = method.goal, method.name != "LSODA", method.is_noisy
         self._rtol = float(np.min(to_host(goal.rtol)))
-        self._atol = to_host(goal.atol).astype(float) + np.finfo(float).tiny ** 0.5
+        atol = to_host(goal.atol).astype(float) + np.finfo(float).tiny ** 0.5
+        self._atol = np.where(atol < _UNCHECKED, atol, atol.min())
         self._test = ErrorTest.make(STRICT, 0, size, 1, self._rtol, epsilon)
         # With this much less, a root mean square bounds the largest component.
         self._loosest = 1 / math.sqrt(size) if takes_mean else 1.0
@@ -103,7 +105,8 @@ class GuardedStepper:
         first_step = min(c.proposal, 1 / c.radius if c.radius else math.inf)
         first_step = max(first_step, 100 * math.ulp(c.t))
         self._tolerances = Tolerances(method, space.length, space.epsilon)
-        fun = self._guarded(method.fun, system)
+        self._signs = np.signbit(self._y.real).tobytes()
+        self._fun = fun = self._guarded(method.fun, system)
         with np.errstate(all="ignore"):
             self._tolerances.follow(self._y, first_step * fun(c.t, self._y), c.t, first_step)
         options = method.options | {
@@ -121,14 +124,21 @@ class GuardedStepper:
         self._stepper = solver.start(system, y, c, tally)
 
     def steps(self) -> Generator[Step, None, None]:
+        is_native, signbit = self._copies.is_native, np.signbit
         with warnings.catch_warnings(), np.errstate(all="ignore"):
             warnings.filterwarnings("ignore", module=r"scipy\.(integrate\._ivp|linalg)")
             try:
                 with closing(self._stepper.steps()) as steps:
                     for step in steps:
+                        y = step[1] if is_native else self._copies.to_host(step[1])
+                        # `fun` has not seen this state. Most domains end where a sign changes.
+                        if (signs := signbit(y.real).tobytes()) != self._signs:
+                            if not np.isfinite(self._fun(step[0], y)).all():
+                                return
+                            self._signs = signs
                         self._wait -= 1
                         if not self._wait:
-                            self._review(*step)
+                            self._review(step[0], y)
                         yield step
             except (IntegrationError, ValueError, RuntimeError) as error:
                 # SciPy raises the last two on a Jacobian with NaN, or a singular one.
@@ -138,8 +148,7 @@ class GuardedStepper:
     def piece(self, start: float, end: float) -> Interpolant:
         return self._stepper.piece(start, end)
 
-    def _review(self, t: float, state: Array) -> None:
-        y = state if self._copies.is_native else self._copies.to_host(state)
+    def _review(self, t: float, y: np.ndarray) -> None:
         steps = self._interval
         motion = self._tolerances.follow(y, (y - self._y) / steps, t, (t - self._t) / steps)
         self._t, self._y = t, y

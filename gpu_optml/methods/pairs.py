@@ -49,6 +49,11 @@ class Tableau(ButcherTable):
         return matrix
 
     @cached_property
+    def matrix_with_state(self) -> np.ndarray:
+        """With a first column, for the weights of y."""
+        return np.insert(self.matrix, 0, 0.0, axis=1)
+
+    @cached_property
     def scheme(self) -> Scheme:
         """A stage's sum is the next one's h Σ a_ij k_j."""
         slopes = [SLOPE, *(Operand("stage slope", i) for i in range(self.cost))]
@@ -102,45 +107,54 @@ class PairStages:
 
 
 class PairStepper:
-    """The table is scaled by h once per attempt, so a stage is one product and one sum."""
+    """The table is scaled by h once per attempt, so a stage is one product and one sum.
+
+    On a short state the calls are the cost, so there y is one more row in the product.
+    """
 
     def __init__(self, pair: Tableau, system: System) -> None:
         self._pair, self._system = pair, system
         self._space = space = system.space
-        count = len(pair.fractions)
-        self._slopes = k = space.zeros(count)
-        self._first, self._last = k[0, :], k[-1, :]
+        count, extra = len(pair.fractions), int(space.is_short)
+        rows = space.zeros(extra + count)
+        self._y, self._slopes = rows[0, :] if extra else None, rows[extra:, :]
+        self._first, self._last = rows[extra, :], rows[-1, :]
         self.kept = {"slope": self._first}
-        self._table = space.weights(pair.matrix)
+        self._table = space.weights(pair.matrix_with_state if extra else pair.matrix)
         self._weights = weights = space.copy(self._table)
-        self._error_weights = weights[-1, :]
-        shaped, fractions = reshaped(k, (count, *space.shape)), pair.fractions
+        self._state_weights = weights[:, 0]
+        self._change_weights, self._error_weights = weights[-2, extra:-1], weights[-1, extra:]
+        self._earlier = rows[extra:-1, :]
+        shaped = reshaped(rows, (extra + count, *space.shape))
+        self._closing = shaped[-1, ...]
         self._stages = [
-            (fractions[i], weights[i, :i], k[:i, :], shaped[i, ...]) for i in range(1, count)
+            (fraction, weights[i - extra, :i], rows[:i, :], shaped[i, ...])
+            for i, fraction in enumerate(pair.fractions[1:-1], extra + 1)
         ]
 
     def attempt(self, y: Array, c: Cursor) -> Attempt:
         space, t, h = self._space, c.t, c.h
         dot, shape = space.dot, None if len(space.shape) == 1 else space.shape
         rhs = self._system.rhs(c.radius > 0 and h * c.radius > self._pair.stability_limit)
-        at_switch, last = t < c.earliest or c.t_next > c.latest, self._stages[-1][1]
+        at_switch, holds_y = t < c.earliest or c.t_next > c.latest, self._y is not None
         self._weights[...] = h
         self._weights *= self._table
+        if self._y is not None:
+            self._y[...], self._state_weights[...] = y, 1.0
         for fraction, weights, earlier, slope in self._stages:
-            stage = dot(weights, earlier)
             # y comes last, so that a stage is rounded once at its scale. Leaps amplify that.
-            if weights is last:
-                change, stage = stage, stage + y
-                y_new = space.copy(stage)
-            else:
-                stage += y
-            if shape is not None:
-                stage = reshaped(stage, shape)
+            stage = dot(weights, earlier) if holds_y else dot(weights, earlier) + y
             if at_switch or fraction > 1.0:
                 time = c.time_at(fraction)
             else:
                 time = c.t_next if fraction == 1.0 else t + fraction * h
-            slope[...] = rhs(time, stage)
+            slope[...] = rhs(time, stage if shape is None else reshaped(stage, shape))
+            del stage
+        change = dot(self._change_weights, self._earlier)
+        y_new = change + y
+        stage = space.copy(y_new)
+        time = c.time_at(1.0) if at_switch else c.t_next
+        self._closing[...] = rhs(time, stage if shape is None else reshaped(stage, shape))
         return Attempt(y_new, change, self._last, dot(self._error_weights, self._slopes))
 
     def interpolant(self, h: float) -> Array:

@@ -18,6 +18,7 @@ from ..core.system import Function, System
 
 # LSODA goes on where t cannot resolve its steps. It may get across a jump so, but not a pole.
 _MOST_IDLE_STEPS = 1000
+_LSODA_CALLS = 11  # ODEPACK's IWORK(12)
 _SHORT = 32  # values, up to which Python's sum is faster than a NumPy call
 
 
@@ -100,6 +101,8 @@ class ScipyStepper:
             self._step = self._solver._step_impl
             if not options["vectorized"]:
                 self._solver.fun_single = fun
+                if hasattr(self._solver, "_lsoda_solver"):
+                    self._solver._lsoda_solver.f = fun
         self._counted = (0, 0, 0)
 
     def steps(self) -> Generator[Step, None, None]:
@@ -137,6 +140,8 @@ class ScipyStepper:
 
     def _count(self) -> None:
         c, solver, (calls, jacobians, factorisations) = self._cursor, self._solver, self._counted
+        if hasattr(solver, "_lsoda_solver"):  # which may have called `fun` directly
+            solver.nfev = solver._lsoda_solver._integrator.iwork[_LSODA_CALLS]
         self._counted = (int(solver.nfev), int(solver.njev), int(solver.nlu))
         if self._counts_calls:
             c.evaluations += self._counted[0] - calls

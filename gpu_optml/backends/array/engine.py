@@ -16,7 +16,7 @@ from ...core.space import Space
 from ...core.system import Attempt, Function, Goal, Growth, Method, Radius, Stepper
 from ..host_loop import HostLoopEngine
 from .radius import RadiusEstimator
-from .short_states import ShortMeasures, is_short
+from .short_states import ShortMeasures
 from .system import FunctionSystem
 
 # Giving up takes this many non-finite attempts in a row that barely move the state.
@@ -63,7 +63,8 @@ class ArrayEngine(HostLoopEngine):
 
         self.flat_state = reshaped(space.copy(y0), (space.length,))
         self._system = FunctionSystem(fun, space, self.cursor, lambda: self.flat_state)
-        self._measure = ShortMeasures(space) if is_short(y0, space) else None
+        is_plain = space.is_short and fields == 1 and not space.is_complex
+        self._measure = ShortMeasures(space) if is_plain else None
         self._carry = space.zeros() if self.compensated else None
         self._slope: Array | None = None
         self._attempt: Attempt | None = None

@@ -4,20 +4,12 @@ import math
 
 import numpy as np
 
-from ...core.arrays import Array
 from ...core.space import Space
 from ...core.system import Attempt
 
-_LONGEST = 16  # values
-
-
-def is_short(y: Array, space: Space) -> bool:
-    is_plain = isinstance(y, np.ndarray) and not space.is_complex and space.fields == 1
-    return is_plain and space.length <= _LONGEST
-
 
 class ShortMeasures:
-    """Gives what `error_test` asks for: the sum of the squares, and then the peaks."""
+    """For `error_test`: the sum of the squares, and then the peaks of one real field."""
 
     def __init__(self, space: Space) -> None:
         self._rtol, self._atol = (
