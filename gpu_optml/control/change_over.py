@@ -105,8 +105,7 @@ class ChangeOver:
             return
         cost = sensors.spectral_cost()
         gain = stay.step_cost * _length_ratio(sensors.rtol) / cost
-        saved = left / cost * (1 - 1 / gain) - _TRIAL / 2 if gain > _PROMISE else 0.0
-        if saved * size > _LEAST_SAVING:
+        if gain > _PROMISE and (left / cost * (1 - 1 / gain) - _TRIAL / 2) * size > _LEAST_SAVING:
             self._exponential.restart()
             cursor.proposal = _FIRST_STEP * cursor.h
             self._change(wait=max(3 * stay.work, _SHORTEST_STAY * cost))

@@ -43,6 +43,7 @@ def processor() -> tuple[str, str]:
     """Its name and its features."""
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
+    llvm.initialize_native_asmparser()
     return llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten()
 
 

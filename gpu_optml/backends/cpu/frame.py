@@ -77,7 +77,8 @@ class Frame:
         head, end = b.append_basic_block(), b.append_basic_block()
         b.branch(head)
         b.position_at_end(head)
-        yield (index := b.load(counter))
+        # Hidden from LLVM, which would step a pointer for each array and run out of registers.
+        yield (index := b.asm(ir.FunctionType(I64, [I64]), "", "=r,0", [b.load(counter)], False))
         b.store(following := b.add(index, I64(stride)), counter)
         b.cbranch(b.icmp_signed("<", following, stop), head, end)
         b.position_at_end(end)

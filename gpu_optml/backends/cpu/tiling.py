@@ -9,9 +9,9 @@ from ...discrete.grid import Grid
 from .records import AXIS_ROLES, VECTOR_BYTES
 
 #: Passes in a sweep, by dimensions. More spare the memory, but each widens a tile's margin.
-_LEVELS = {1: 16, 2: 16, 3: 6}
+_LEVELS = {1: 16, 2: 16, 3: 8}
 # What a tile keeps in flight, by dimensions.
-_TILE_BYTES = {1: 96 << 10, 2: 220 << 10, 3: 640 << 10}
+_TILE_BYTES = {1: 96 << 10, 2: 220 << 10, 3: 3 << 20}
 _WIDEST_3D_BYTES = 1280
 _LEAST_WIDTH = 8  # of a tile, in margins: a narrower one would do little but overlap
 _SLOTS_PER_LEVEL = 6
