@@ -22,7 +22,7 @@ CASES = controller_suite() | held_out() | RKC_PROBLEMS | NOT_DIFFUSIVE
 STIFF = ["the study's", "nonlinear diffusion", "coarsening", "driven heat", "van der Pol"]
 STIFF += ["Fisher front", "nonlinear conduction"]
 TOLERANCES, ERRORS = (1e-3, 1e-6, 1e-8), (1e-4, 1e-6)
-LEAP_GRIDS = {"allen-cahn": 128, "brusselator": 64, "coarsening": 64, "travelling-front": None}
+LEAP_GRIDS = {"allen-cahn": 128, "brusselator": 64, "coarsening": 256}
 
 Run = tuple[int, np.ndarray]  # the evaluations, and the final state
 
@@ -151,7 +151,7 @@ def leaps() -> None:
     def row(preset, pair, tolerance):
         def run(control, tolerance=tolerance):
             return solve(
-                preset, backend="numpy", grid=LEAP_GRIDS[preset], method=pair,
+                preset, backend="numpy", threads=1, grid=LEAP_GRIDS[preset], method=pair,
                 rtol=tolerance, atol=tolerance, **CONTROLS[control],
             )  # fmt: skip
 

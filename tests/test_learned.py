@@ -1,6 +1,7 @@
 """What the learned controller does and gains, counted in attempts and evaluations."""
 
 import csv
+import re
 import warnings
 from functools import partial
 from itertools import groupby
@@ -11,6 +12,7 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from rod_support import conduction
+from run_support import ROOT
 
 from bench import controllers, study
 from gpu_optml import solve, solve_ivp, sweep
@@ -51,6 +53,12 @@ def test_a_module_that_predicts_rejection_shortens_chebyshev_steps(front_end, me
         return np.mean(solve_ivp(case.fun, (0, case.t_end), case.y0, **options).log.h)
 
     assert mean_step(Pessimist()) < 0.6 * mean_step(controllers.Untrained())
+
+
+def test_the_manuals_module_runs_with_rkc3():
+    page, scope = (ROOT / "docs" / "acceptance-model.md").read_text(encoding="utf-8"), {}
+    exec(re.search(r"```python\n(.*?)```", page, re.DOTALL)[1], scope)
+    assert scope["network"][0].in_features == 4
 
 
 @pytest.mark.parametrize("tolerance", controllers.TOLERANCES)

@@ -59,6 +59,9 @@ class Scripted(HostLoopEngine):
     def spectral_radius(self, afresh=True):
         return Radius(1.0, is_bound=True)
 
+    def estimated_radius(self):
+        return Radius(1.0, is_bound=False)
+
 
 class Replay:
     """A controller that takes turns with its plans, and keeps what it is told."""
@@ -148,6 +151,13 @@ def test_the_controller_learns_from_every_plan_but_the_last():
     log = attempts_of(Scripted(lambda h: 0.01, t_end=10.0), controller)
     assert [len(rows) for rows in controller.logs] == [3, 3, 3]
     assert np.array_equal(np.concatenate(controller.logs), log[:-1])
+
+
+@pytest.mark.parametrize(("switches", "end"), [([], 3.7), ([Switch(2.4, 2.5, 2.6)], 2.5)])
+def test_a_plan_ends_at_its_time_or_at_a_switch_before(switches, end):
+    engine, plan = Scripted(lambda h: 0.1), Plan(RKF45, pi_rule(RKF45), 99, until=3.7)
+    next(integrate(engine, Replay(plan), switches=switches))
+    assert engine.cursor.t == end
 
 
 def test_a_plan_ends_when_its_patience_does():

@@ -1,5 +1,7 @@
 """Long steps follow seeds far below atol, and small active parts of a large system."""
 
+from functools import cache
+
 import numpy as np
 import pytest
 from rod_support import centres, conduction, field, in_every_way, rod, solved, tight_reference
@@ -80,10 +82,15 @@ HIDDEN = {
 }  # fmt: skip
 
 
+@cache
+def exact(name):
+    return tight_reference(HIDDEN[name])
+
+
 @in_every_way
 @pytest.mark.parametrize("name", HIDDEN)
 def test_growth_that_the_error_test_cannot_see_is_followed(way, name):
-    assert abs(solved(HIDDEN[name], **way).state - tight_reference(HIDDEN[name])).max() < 5e-4
+    assert abs(solved(HIDDEN[name], **way).state - exact(name)).max() < 5e-4
 
 
 @in_every_way
