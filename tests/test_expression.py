@@ -154,6 +154,7 @@ def test_the_message_points_at_the_mistake():
         ("u^" * 4000 + "u", "nested"),
         ("max(" + "u," * 4000 + "u)", "nested"),
         ("+".join(f"sin({i}*u)" for i in range(800)), "more than 3000 parts"),
+        ("*".join(f"(u + {i})" for i in range(101)), "at most 100 factors"),
         ("sign(" * 30 + "u" + ")" * 30, "more than 3000 parts"),
     ],
     ids=lambda text: text[:8],

@@ -11,7 +11,9 @@ from gpu_optml.equations.file import Problem
 from . import Outcome, Solve
 from .spectral import spectral
 
-SETTINGS = {"adapt_cutoff": 1e-12, "incr_f": 1.25}
+# The default cutoff hides all but the largest modes from its error test. For an error of 2e-5 on
+# Cahn-Hilliard, it then takes twice the evaluations. Each new step size costs new coefficients.
+SETTINGS = {"adapt_cutoff": 1e-12, "incr_f": 2.0}
 _FIRST_STEP = 1e-4  # of the run
 
 

@@ -19,6 +19,7 @@ from .operators import OPERATORS
 LARGEST_SIZE = 3000
 DEEPEST = 32
 LARGEST_POWER = 1000
+MOST_FACTORS = 100  # a product's derivative grows as the square of their number
 CONSTANTS = {"pi": math.pi, "π": math.pi, "e": math.e}
 _KNOWN = {*FUNCTIONS.values(), *OPERATORS}
 
@@ -54,6 +55,8 @@ def _measure(expr: Expr) -> tuple[int, int]:
         raise InputError("this gives a constant that is not a finite real number")
     if expr.is_Pow and expr.exp.is_Number and abs(expr.exp) > LARGEST_POWER:
         raise InputError(f"a constant power may be at most {LARGEST_POWER}")
+    if expr.is_Mul and len(expr.args) > MOST_FACTORS:
+        raise InputError(f"a product may have at most {MOST_FACTORS} factors")
     sizes, depths = zip(*map(_measure, expr.args), strict=True)
     return 1 + sum(sizes), 1 + max(depths)
 
