@@ -148,7 +148,9 @@ class Auto:
 
     def _review_pair(self, cursor: Cursor, sensors: Sensors) -> None:
         stint, name = self._stint, self._choice.name
-        if sensors.radius_is_bound or self._is_worth_probing(cursor, sensors):
+        if sensors.radius_is_bound:
+            self._watch.keep_up(cursor, sensors)
+        elif self._is_worth_probing(cursor, sensors):
             self._watch.read(cursor, sensors, afresh=not stint.is_capped)
         if self._watch.radius and stint.attempts:
             stable = self.spectrum(sensors).stable_step(name)

@@ -39,6 +39,14 @@ class RadiusWatch:
 
     def read(self, cursor: Cursor, sensors: Sensors, afresh: bool) -> None:
         """Go `afresh` after steps that have left the stiffest mode in their error."""
+        # A bound that an estimate has replaced holds no news, until the next estimate is due.
+        is_replaced = self.radius == self.ceiling and cursor.evaluations < self.next_estimate
+        if not (is_replaced and cursor.error <= 1):
+            self._read_radius(cursor, sensors, afresh)
+        self.read_at = cursor.accepted + cursor.rejected
+        self._read_growth(cursor, sensors)
+
+    def _read_radius(self, cursor: Cursor, sensors: Sensors, afresh: bool) -> None:
         radius = sensors.spectral_radius(afresh)
         if radius.is_rough:
             self._check_bound(radius.value, cursor, sensors)
@@ -46,8 +54,6 @@ class RadiusWatch:
             self.ceiling, self.cosine = math.inf, radius.cosine
         value = min(self.ceiling, radius.value)
         self.radius = value if 0 < value < math.inf else 0.0
-        self.read_at = cursor.accepted + cursor.rejected
-        self._read_growth(cursor, sensors)
 
     def renew_growth(self, cursor: Cursor, sensors: Sensors) -> None:
         """Before each plan that heeds `longest_step`; it must end at `until`."""
@@ -88,7 +94,7 @@ class RadiusWatch:
         self.rise = min(max(change, 0.0), _LARGEST_RISE)
 
     def keep_up(self, cursor: Cursor, sensors: Sensors) -> None:
-        """Follow it for a stabilised method, where any rejection may mean that it has grown."""
+        """Follow it closely enough for steps at a limit. A rejection may mean that it has grown."""
         if not self.radius or self.read_at < cursor.accepted + cursor.rejected:
             self.follow(cursor, sensors, _STABILISED_DRIFT, afresh=not cursor.error <= 1)
 

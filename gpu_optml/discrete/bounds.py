@@ -95,10 +95,11 @@ class RadiusBound:
         values = dict(zip(grid.program.constants, grid.constants, strict=True))
         beside, radius = {n.symbol for n in last.neighbours}, 0.0
         for u, rate in zip(grid.program.fields, last.results.values(), strict=True):
+            rate = rate.args[1] if grid.inside is not None and rate.func is select else rate
             terms = [term for term in Add.make_args(rate) if term.free_symbols & beside]
             own = {d: 4 for d in rate.atoms(second_difference) if d.args[1] == u}
             total = Add(*(term.xreplace(own).xreplace(values) for term in terms))
-            if earlier or not Add(total).is_Number:
+            if any(each.neighbours for each in earlier) or not Add(total).is_Number:
                 return 0.0
             radius = max(radius, float(total))
         return radius

@@ -5,7 +5,9 @@ Ahead of an invading front, or beside larger motion in the same field, they deci
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 from functools import cache
+from typing import Any
 
 import numpy as np
 from sympy import Expr, Symbol
@@ -19,6 +21,13 @@ from .on_arrays import ArrayProgram, Arrays
 
 _FAIR_PART = 0.02  # of the cells: more than the zero crossings of a field ever take
 _WAVES = 100  # that are tried, from the longest to the shortest
+
+
+def _sample_cells(grid: Grid) -> tuple[Any, ...]:
+    """The slab's share of a lattice that has a cell in every fair part of each axis."""
+    slowest, *others = (max(int(_FAIR_PART * n), 1) for n in grid.description.shape[1:])
+    rows = slice(grid.slab.own.start + -grid.slab.start % slowest, grid.slab.own.stop, slowest)
+    return ..., rows, *(slice(None, None, stride) for stride in others)
 
 
 class HiddenGrowth:
@@ -35,11 +44,10 @@ class HiddenGrowth:
     ) -> None:
         self._code, self._total, self._grid = code, total, code.grid
         description, inside = code.grid.description, code.grid.inside
-        self._inside = None if inside is None else code.on_device(inside)
-        cells = (
-            math.prod(description.shape[1:]) if inside is None else self._sums([self._inside])[0]
-        )
-        self._least = _FAIR_PART * cells
+        self._cells = _sample_cells(code.grid)
+        everywhere = np.broadcast_to(True if inside is None else inside, code.grid.shape[1:])
+        self._inside = code.on_device(everywhere[self._cells])
+        self._least = _FAIR_PART * self._sums([self._inside])[0]
         self._local = local = Linearised(description)
         self._symbols: list[Symbol] = [equation.symbol for equation in description.equations]
         x = description.axes[0]
@@ -47,10 +55,10 @@ class HiddenGrowth:
         self._squared_wavenumbers = (np.pi * modes / (x.high - x.low)) ** 2
         if local.suspects:
             wanted = list(dict.fromkeys([*local.entries.values(), *local.rates, *local.diffusion]))
-            program = lower(description, wanted)
+            program = lower(replace(description, mask=None), wanted)  # `_hidden` heeds that
             self._code = code.for_grid(Grid(description, code.grid.slab, program))
             lowered = dict(zip(wanted, program.passes[-1].results.values(), strict=True))
-            self._formula = cache(lambda expr: self._code.formula(lowered[expr]))
+            self._formula = cache(lambda expr: self._code.formula(lowered[expr], cells=self._cells))
 
     def __call__(self, t: float, y: Array) -> Growth:
         if not self._local.suspects:
@@ -63,7 +71,7 @@ class HiddenGrowth:
 
     def _hidden(self, t: float, arrays: Arrays) -> dict[int, Array]:
         """The cells of each suspect that has any."""
-        local, fields = self._local, [arrays[symbol] for symbol in self._symbols]
+        local, fields = self._local, [arrays[symbol][self._cells] for symbol in self._symbols]
         faint, resting, hidden = [*map(self._faint, fields)], {}, {}
         for i in local.suspects:
             row = ((j, entry) for (k, j), entry in local.entries.items() if k == i)
@@ -74,7 +82,7 @@ class HiddenGrowth:
                 if (i, j) in local.entries and (j, i) in local.entries:
                     at_rest = at_rest & resting[j]  # or else it only crosses a nullcline
             cells = at_rest | (abs(fields[i]) < faint[i])
-            hidden[i] = cells if self._inside is None else cells & self._inside
+            hidden[i] = cells & self._inside
         counts = zip(hidden, self._sums(list(hidden.values())), strict=True)
         return {i: hidden[i] for i, count in counts if count}
 
@@ -118,7 +126,7 @@ class HiddenGrowth:
         if (field, field) in entries:
             # A root's derivative has no limit at 0, and what it drives does not stay faint.
             at_zero = self._formula(entries[field, field])(t, arrays | {symbol: xp.zeros_like(u)})
-            driven &= xp.isfinite(at_zero) | (abs(u) > self._faint(u))
+            driven &= xp.isfinite(at_zero) | (abs(u[self._cells]) > self._faint(u[self._cells]))
         # A field that passes through 0 is faint there too, but steep.
         if cells := self._sums([driven])[0]:
             driven &= self._flat(u, 0.0)
@@ -134,12 +142,12 @@ class HiddenGrowth:
 
     def _flat(self, u: Array, share: float) -> Array:
         """Where, at its slope, a field stays faint for this share of each axis, or one cell."""
-        xp, faint = self._code.xp, self._faint(u)
-        flat = xp.ones_like(u, dtype=xp.bool)
+        xp, here = self._code.xp, u[self._cells]
+        faint, flat = self._faint(here), xp.ones_like(here, dtype=xp.bool)
         for i, axis in enumerate(self._grid.description.axes):
             reach = max(share * axis.cells, 1.0)
             for shift in (-1, 1):
-                flat &= abs(xp.roll(u, shift, axis=-1 - i) - u) * reach < faint
+                flat &= abs(xp.roll(u, shift, axis=-1 - i)[self._cells] - here) * reach < faint
         return flat
 
     def _sums(self, arrays: list[Array]) -> np.ndarray:
@@ -147,6 +155,5 @@ class HiddenGrowth:
         xp, dimensions = self._code.xp, self._grid.program.dimensions
         if not arrays:
             return np.zeros(0)
-        own = (..., self._grid.slab.own, *[slice(None)] * (dimensions - 1))
-        sums = [xp.sum(a[own], dtype=xp.float64) / math.prod(a.shape[:-dimensions]) for a in arrays]
+        sums = [xp.sum(a, dtype=xp.float64) / math.prod(a.shape[:-dimensions]) for a in arrays]
         return self._total(to_host(xp.stack(sums)))

@@ -11,6 +11,8 @@ from ..core.arrays import Array
 from ..core.system import Function
 from ..equations.array_code import array_function
 from ..equations.description import TIME
+from ..equations.functions import select
+from ..equations.hoist import Hoister
 from ..equations.operators import member_sum
 from .grid import Grid
 from .program import LOW, Neighbour, Pass
@@ -26,6 +28,7 @@ class ArrayProgram:
     def __init__(self, grid: Grid, like: Array) -> None:
         self.grid, self.xp = grid, array_namespace(like)
         self._dtype, self._device = like.dtype, device(like)
+        self._kind = self.xp, self._dtype, self._device
         self._passes = [self._terms(each) for each in grid.program.passes[:-1]]
 
     def rhs(self) -> Function:
@@ -96,10 +99,16 @@ class ArrayProgram:
             )
             if symbol in used
         }
+        # A bound's weights under a mask are choices between tables, which never change.
+        fixed = Hoister("k", known, lambda part: part.has(select) and part.has(*program.tables))
+        expr = fixed(expr)
+        if parts := fixed.parts:
+            compute = array_function(list(known), list(parts.values()), *self._kind)
+            known |= dict(zip(parts, compute(*known.values()), strict=True))
         shifts = {n.symbol: self._shifter(n) for n in neighbours if n.symbol in used}
         centres = sorted(used - {*clocks, *known, *shifts}, key=str)
         arguments = [*clocks, *centres, *shifts, *known]
-        function = array_function(arguments, [expr], self.xp, self._dtype, self._device)
+        function = array_function(arguments, [expr], *self._kind)
 
         def formula(t: float, arrays: Arrays) -> Array:
             times = map(float, clock(np.float64(t), *grid.constants)) if clocks else ()

@@ -1,7 +1,9 @@
 """Turns expressions into functions of NumPy, CuPy or torch arrays."""
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import reduce
 from importlib import import_module
+from operator import mul
 from typing import Any
 
 import array_api_compat.numpy as host
@@ -25,6 +27,8 @@ def array_function(
     """A function of `arguments` that returns the expressions' values, as arrays that broadcast."""
 
     def as_array(value: Array | float) -> Array:
+        if xp is host:  # whose own function is slow to check the device
+            return np.asarray(value, dtype)
         return xp.asarray(value, dtype=dtype, device=device)
 
     def on_arrays(function: Callable[..., Array]) -> Callable[..., Array]:
@@ -37,7 +41,7 @@ def array_function(
         name: on_arrays(select if name == "select" else library_function(xp, name))
         for name in (*FUNCTIONS, "sqrt", "pow")
     }
-    scope.update(as_array=as_array, ipow=lambda base, n: as_array(base) ** n)
+    scope.update(as_array=as_array, ipow=lambda base, n: reduce(mul, [as_array(base)] * n))
     results = [f"r{i}" for i in range(len(expressions))]
     lines = [f"{name} = {code}" for name, code in Printer().assignments(results, expressions)]
     lines.append(f"return [{', '.join(f'as_array({name})' for name in results)}]")
