@@ -38,7 +38,7 @@ def check(expr, seed):
         rounding = 1e-9 * (1 + abs(values))
         outside = (values < least - rounding) | (values > most + rounding)
     assert not (outside & np.isfinite(values)).any()
-    return np.isfinite(most - least)
+    return np.isfinite(least) & np.isfinite(most)
 
 
 @pytest.mark.parametrize("name", OPERATIONS)

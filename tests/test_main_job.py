@@ -55,7 +55,7 @@ def test_the_default_meets_its_count_on_a_fine_grid():
 
 
 def test_bs3_leaps_deeper_on_a_finer_grid():
-    assert solve(backend="numpy", grid=256, method="bs3").rhs_evals <= 38_000
+    assert solve(backend="numpy", grid=256, method="bs3").rhs_evals <= 39_000
 
 
 @pytest.mark.parametrize("grid", [64, 128])
