@@ -76,7 +76,7 @@ def test_a_run_carried_on_agrees_with_one_run_and_its_files_grow(choices):
     assert after.m[-1] == pytest.approx((1 - np.cos(10)) / 5 + 3 - 0.05, abs=1e-6)
     assert all(Path(name).read_text().startswith(text) for name, text in tables.items())
     assert len(Path("steps.csv").read_text().splitlines()) == 1 + result.accepted + result.rejected
-    assert len(Path("m.csv").read_text().splitlines()) == 1 + after.monitor_time.size
+    assert len(Path("m.csv").read_text().splitlines()) == 1 + result.monitors["t"].size
     assert resume("run.ckpt", t_end=2).accepted == result.accepted
     assert names_in(Path()) == sorted(["p.toml", *FILES.values()])
 

@@ -234,6 +234,8 @@ def test_a_study_on_three_ranks_of_which_one_is_masked_is_that_of_one(tmp_path):
     solved([*on(2), *flags(resume="c", t_end=1, stop_when="")], tmp_path)
     solve(problem, **PLAIN, checkpoint=tmp_path / "alone")
     alone = resume(tmp_path / "alone", t_end=1, stop_when="")
+    table = np.loadtxt(tmp_path / "m.csv", delimiter=",", skiprows=1)
+    np.testing.assert_allclose(table.T, list(alone.monitors.values()), rtol=1e-7, atol=1e-7)
     xarray.testing.assert_allclose(
         xarray.load_dataset(tmp_path / "u.nc"), alone.to_xarray(), 1e-7, 1e-7
     )

@@ -23,13 +23,18 @@ def page(name):
     return (ROOT / "docs" / f"{name}.md").read_text(encoding="utf-8")
 
 
-@pytest.mark.parametrize("name", ["getting-started", "command-line", "python-api", "output"])
+@pytest.mark.parametrize(
+    "name", ["getting-started", "command-line", "python-api", "output", "studies"]
+)
 def test_the_commands_and_code_on_a_page_run_in_order(name, capsys):
-    blocks, scope = re.findall(r"```(sh|python)\n(.*?)```", page(name), re.DOTALL), {}
+    blocks, scope = re.findall(r"```(sh|python|toml)\n(.*?)```", page(name), re.DOTALL), {}
     assert blocks
     for language, text in blocks:
         if language == "python":
             exec(text, scope)
+            continue
+        if language == "toml":  # its first line names it
+            Path(text.split()[1]).write_text(text)
             continue
         for line in text.splitlines():
             command, _, target = line.partition(" > ")
@@ -37,6 +42,11 @@ def test_the_commands_and_code_on_a_page_run_in_order(name, capsys):
             assert main(shlex.split(command)[1:]) == 0, line
             if target:
                 Path(target).write_text(capsys.readouterr().out)
+
+
+def test_getting_started_shows_the_example_as_it_is():
+    example = (ROOT / "examples" / "spinodal.toml").read_text()
+    assert example[example.index("t_end") :] in page("getting-started")
 
 
 def test_every_option_and_json_key_is_documented():
@@ -54,10 +64,10 @@ def test_an_example_runs_and_its_assertions_hold(script, capsys):
 def test_the_scaling_estimate_in_the_docs_is_the_one_that_is_counted(capsys):
     mpi.main(["--estimate-only"])
     rows = [line for line in capsys.readouterr().out.splitlines() if re.match(r"\| \w", line)]
-    assert len(rows) == 5
+    assert len(rows) == 7
     assert all(row in page("mpi") for row in rows)
 
 
-def test_the_feature_benchmark_prints_both_comparisons_for_each_pair(capsys):
+def test_the_feature_benchmark_prints_both_comparisons_for_each_method(capsys):
     features.main(["scaling", "--shrink", "25"])
-    assert capsys.readouterr().out.count(" against ") == 4
+    assert capsys.readouterr().out.count(" against ") == 6

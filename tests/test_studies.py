@@ -105,6 +105,11 @@ def test_monitors_are_dense_on_both_axes_and_bounded_however_many_steps_there_ar
     assert len(rough.monitors["t"]) < 3500
 
 
+def test_from_the_first_listed_time_long_steps_leave_no_gap_on_a_logarithmic_axis():
+    t = solve(wave(), **ARRAYS, times=[1e-6], rtol=1e-2, atol=1e-2).monitors["t"]
+    assert (t[1:] / t[:-1].clip(1e-6)).max() < 1.4
+
+
 def test_monitors_get_denser_where_they_bend_and_long_steps_leave_no_wide_gap():
     curve = solve(wave({"m": "sin(200*t)"}), **PLAIN, max_step=1e-4).monitors
     t = np.linspace(0.2, 1, 999)
@@ -186,8 +191,10 @@ def test_files_the_result_and_the_plot_hold_the_same_saved_names_and_monitors():
     with Path("m.csv").open() as file:
         header, *rows = csv.reader(file)
     assert header == ["t", "time"]
-    np.testing.assert_array_equal(np.array(rows, float).T, [data.monitor_time, data["time"]])
-    assert set(data.t.values) <= set(data.monitor_time.values)
+    curves = xarray.load_dataset("u.nc", group="monitors")
+    np.testing.assert_array_equal(np.array(rows, float).T, [curves.t, curves["time"]])
+    np.testing.assert_allclose(data["time"], data.total.mean("x"))
+    assert set(data.dims) == {"t", "x"}  # VTK would take any other for an axis of space
     for figure in (pickle.loads(pickle.dumps(result)).plot(), filed.plot()):
         scales = {axes.get_ylabel(): axes.get_xscale() for axes in figure.axes}
         assert (scales["total"], scales["time"]) == ("linear", "log")

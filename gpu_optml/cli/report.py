@@ -19,6 +19,7 @@ def describe_run(run: dict[str, Any]) -> str:
         f"  steps    {run['accepted']:,} accepted, {run['rejected']:,} rejected, "
         f"{run['rhs_evals']:,} evaluations",
         f"  machine  {run['backend']}, {run['engine']} engine, {run['device']}{ranks}",
+        *[f"  no GPU   {run['why_cpu']}"] * bool(run["why_cpu"]),
         f"  time     {run['solve_seconds']:.3g} s solving, {run['setup_seconds']:.3g} s setting up",
     ]
     return "\n".join(lines + [f"  wrote    {path}" for path in run["files"].values()])

@@ -21,7 +21,7 @@ from .expression import Scope
 from .paths import user_path
 from .presets import preset_names, preset_text
 from .schema import MOST_CELLS, describe
-from .study import MOST_SNAPSHOTS
+from .study import MOST_TIMES
 
 LARGEST_FILE = 2**20
 _DEEPEST_TABLE = 6
@@ -176,7 +176,7 @@ def _plain(entry: Entry, folder: Path) -> Any:
         return {key: _plain(entry.child(key), folder) for key in value}
     if _names_a_file(path) and isinstance(value, str | PathLike):
         return str(folder / user_path(value))
-    if isinstance(value, list | tuple | range) and len(value) <= MOST_SNAPSHOTS:
+    if isinstance(value, list | tuple | range) and len(value) <= MOST_TIMES:
         return [item.item() if isinstance(item, np.generic) else item for item in value]
     # Whoever holds a DataArray has imported xarray.
     if "xarray" in sys.modules and isinstance(value, sys.modules["xarray"].DataArray):

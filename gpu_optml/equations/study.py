@@ -15,7 +15,7 @@ from .names import Names
 from .operators import OPERATORS, Value, member_sum, scalar
 
 STUDY_KEYS = ("times", "monitor", "stop_when", "save")
-MOST_SNAPSHOTS = 1_000_000
+MOST_TIMES = 100_000
 MOST_MONITORS = 200
 _KINDS = ("integral", "mean", "min", "max")
 _REDUCE = "integral(...), mean(...), min(...) or max(...)"
@@ -38,8 +38,8 @@ def read_study(root: Entry, names: Names) -> Study:
 
 
 def _times(entry: Entry, constants: Scope) -> tuple[float, ...]:
-    if not isinstance(entry.value, list) or len(entry.value) > MOST_SNAPSHOTS:
-        raise entry.must_be(f"a list such as [1, 10, 100], of at most {MOST_SNAPSHOTS} times")
+    if not isinstance(entry.value, list) or len(entry.value) > MOST_TIMES:
+        raise entry.must_be(f"a list such as [1, 10, 100], of at most {MOST_TIMES} times")
     return tuple(sorted({replace(entry, value=item).number(constants) for item in entry.value}))
 
 

@@ -44,13 +44,19 @@ class SnapshotJournal(PartialFile):
         self._recognise_target()
         with (
             self.target.replacing() as draft,
-            new_netcdf(draft, self._layout, self.count, settings, curves) as (times, *fields),
+            new_netcdf(draft, self._layout, self._times(), settings, curves) as fields,
         ):
-            self._convert(times, fields)
+            self._convert(fields)
         self.close()
         self.path.unlink(missing_ok=True)
 
-    def _convert(self, times: Any, fields: list[Any]) -> None:
+    def _times(self) -> np.ndarray:
+        with self.path.open("rb") as file:
+            starts = range(len(self._header), len(self._header) + self.length, self._record_bytes)
+            stored = b"".join(os.pread(file.fileno(), 8, start) for start in starts)
+        return np.frombuffer(stored, ">f8").astype(float)
+
+    def _convert(self, fields: list[Any]) -> None:
         """About a megabyte at a time: many small snapshots, or some rows of a large one."""
         shape, dtype = self._layout.snapshot_shape, self._layout.dtype
         stored = dtype.newbyteorder(">")
@@ -61,12 +67,11 @@ class SnapshotJournal(PartialFile):
                 for first in range(0, self.count, together):
                     span = slice(first, min(first + together, self.count))
                     records = np.fromfile(file, record, span.stop - first)
-                    times[span] = records["t"].astype(float)
                     for i, field in enumerate(fields):
                         field[span] = records["state"][:, i].astype(dtype)
                 return
             for index in range(self.count):
-                (times[index],) = struct.unpack(">d", file.read(8))
+                file.seek(8, os.SEEK_CUR)  # the time
                 for field in fields:
                     for rows in row_spans(shape[1:]):
                         block = (rows.stop - rows.start, *shape[2:])

@@ -63,8 +63,8 @@ class Layout:
         return "t" if "time" in (*self.variables, *self.monitors) else "time"
 
     @property
-    def monitor_time(self) -> str:
-        name = "monitor_time"
+    def monitor_group(self) -> str:
+        name = "monitors"
         while name in (*self.variables, *self.monitors):
             name += "_"
         return name

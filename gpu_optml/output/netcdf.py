@@ -9,7 +9,7 @@ from typing import Any
 import h5netcdf
 import numpy as np
 
-from .curves import Curves
+from .curves import Curves, at_times
 from .layout import Layout
 
 
@@ -40,31 +40,38 @@ class _DeferringFile(io.FileIO):
 
 @contextmanager
 def new_netcdf(
-    path: Path, layout: Layout, count: int, settings: dict[str, Any], curves: Curves
+    path: Path, layout: Layout, snapshots: np.ndarray, settings: dict[str, Any], curves: Curves
 ) -> Iterator[list[Any]]:
-    """Yields the variables to fill for `count` snapshots: the times, and then each field."""
+    """Yields the variables to fill for snapshots at these times."""
     with _DeferringFile(path, "w+") as raw:
         try:
             with h5netcdf.File(raw, "w") as file:
                 file.attrs.update(settings)
-                sizes = (count, *layout.shape[1:])
+                sizes = (len(snapshots), *layout.shape[1:])
                 file.dimensions = dict(zip(layout.dimensions, sizes, strict=True))
                 for name, centres in layout.coordinates.items():
                     file.create_variable(name, (name,), data=centres)
-                times = file.create_variable(layout.time, (layout.time,), np.float64)
+                file.create_variable(layout.time, (layout.time,), data=snapshots)
                 fields = [
                     file.create_variable(name, layout.dimensions, layout.dtype)
                     for name in layout.variables
                 ]
-                # After the fields: VTK shows the variables that are shaped like the first.
-                for name, values in curves.columns(layout.monitor_time).items():
-                    if name == layout.monitor_time:
-                        file.dimensions[name] = len(values)
-                    file.create_variable(name, (layout.monitor_time,), data=values)
                 for name, attributes in layout.attributes.items():
                     # As characters: VTK does not read NetCDF-4's strings.
                     file[name].attrs.update({k: np.bytes_(v) for k, v in attributes.items()})
-                yield [times, *fields]
+                _add_monitors(file, layout, curves, snapshots)
+                yield fields
         finally:
             if raw.error:
                 raise raw.error
+
+
+def _add_monitors(file: Any, layout: Layout, curves: Curves, snapshots: np.ndarray) -> None:
+    """The whole curves get a group: beside the fields, VTK would take their times for an axis."""
+    for name, values in at_times(curves.columns(), snapshots).items():
+        file.create_variable(name, (layout.time,), data=values)
+    if curves.names:
+        group = file.create_group(layout.monitor_group)
+        group.dimensions["t"] = len(curves.rows)
+        for name, values in curves.columns().items():
+            group.create_variable(name, ("t",), data=values)

@@ -53,7 +53,9 @@ def draw_plot(data: PlotData, monitors: Columns, settings: dict[str, Any]) -> Fi
     for row, place in zip(rows, below, strict=False):
         for name, axes in zip(row, place.subplots(1, len(row), squeeze=False)[0], strict=True):
             _draw_monitor(axes, monitors, name, data)
-    if has_steps:
+    if has_steps and data.plot is None:  # a result's log tells nothing of the model
+        _draw_steps(below[-1].subplots(), data)
+    elif has_steps:
         steps, accuracy = below[-1].subplots(1, 2, width_ratios=[2, 1])
         _draw_steps(steps, data)
         _draw_accuracy(accuracy, data)
@@ -135,6 +137,7 @@ def _draw_monitor(axes: Axes, monitors: Columns, name: str, data: PlotData) -> N
     t, values = monitors["t"], monitors[name]
     axes.plot(t, values, linewidth=1.5)
     axes.set(xlabel="t", ylabel=name)
+    axes.ticklabel_format(axis="y", useOffset=False)
     finite, rtol = values[np.isfinite(values)], data.layout.description.rtol
     if finite.size and np.ptp(finite) < (unresolved := rtol * abs(finite).max()):
         # Or else the rounding of what is conserved would fill the panel.

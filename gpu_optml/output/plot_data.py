@@ -26,8 +26,9 @@ _GOLDEN = (5**0.5 - 1) / 2
 
 def is_logarithmic(times: Sequence[float]) -> bool:
     """Whether snapshots crowd at the start, as they would not on a logarithmic axis."""
-    later = np.array(times[1:]) - times[0]
-    return times[0] >= 0 and len(later) > 1 and bool(np.median(later) < _CROWDED * later[-1])
+    if times[0] < 0 or len(times) < 3:
+        return False
+    return bool(np.median(times[1:-1]) - times[0] < _CROWDED * (times[-1] - times[0]))
 
 
 def panels(times: Sequence[float]) -> np.ndarray:
@@ -72,7 +73,7 @@ def _panel_rows(layout: Layout) -> Iterator[tuple[str, slice]]:
     first = 0
     for name, members in layout.groups.items():
         if len(members) > _MOST_MEMBERS:
-            yield f"largest {name}", slice(first, first + len(members))
+            yield f"max |{name}|", slice(first, first + len(members))
         else:
             yield from ((each, slice(i, i + 1)) for i, each in enumerate(members, first))
         first += len(members)
@@ -118,7 +119,9 @@ class PlotData:
         own = slice(mine[0], mine[-1] + 1, slowest.step) if mine else slice(0, 0)
         part = state[(slice(None), own, *(slice(0, None, cut.step) for cut in others))]
         xp = array_namespace(part)
-        return to_host(xp.stack([xp.max(part[span, ...], axis=0) for span in self.shown.values()]))
+        groups = (part[span, ...] for span in self.shown.values())
+        frame = [g[0, ...] if g.shape[0] == 1 else xp.max(abs(g), axis=0) for g in groups]
+        return to_host(xp.stack(frame))
 
     def add_frame(self, snapshot: int, t: float, frame: np.ndarray) -> None:
         stride = self._stride(snapshot)

@@ -1,7 +1,9 @@
 """Chooses the array library, the device and the engine. A named backend never falls back."""
 
+import logging
+import sys
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
@@ -14,6 +16,7 @@ from ..discrete.bounds import RadiusBound
 from ..discrete.grid import Grid
 from ..discrete.growth import HiddenGrowth
 from ..discrete.on_arrays import ArrayProgram
+from .gpu import free_for_torch, take_gpu
 from .options import Options
 from .team import Team
 
@@ -24,6 +27,8 @@ class Backend:
     engine: str
     #: Bytes of the GPU that this rank may use; None on the CPU.
     gpu_memory: float | None = None
+    #: If `auto` has passed the GPU over: the cause and the remedy, in one line.
+    why_cpu: str | None = None
 
     def array_engine(self, grid: Grid, y0: np.ndarray, goal: Goal) -> Engine:
         from ..backends.array.engine import ArrayEngine
@@ -59,49 +64,40 @@ class Backend:
         return array
 
 
-def choose_backend(options: Options, team: Team) -> Backend:
+def choose_backend(
+    options: Options, team: Team, check_room: Callable[[Backend], object]
+) -> Backend:
+    """Every rank calls it, and takes the same. `check_room` raises if the job does not fit one."""
     engine = "array" if options.backend == "torch" or options.engine == "array" else "fused"
-    if engine == "array" and team.size > 1:
-        raise InputError("MPI runs need the fused engine, on the numpy or the cupy backend")
+    with team.together():
+        if engine == "array" and team.size > 1:
+            raise InputError("MPI runs need the fused engine, on the numpy or the cupy backend")
+
+    def checked(backend: Backend) -> Backend:
+        with team.together():
+            check_room(backend)
+        return backend
+
+    if options.backend == "numpy":
+        return checked(Backend("numpy", engine))
     if options.backend == "torch":
-        import torch
+        return checked(Backend("torch", engine, free_for_torch()))
+    try:
+        return checked(Backend("cupy", engine, _share_of_gpu(options, team)))
+    except InputError as refusal:
+        if options.backend == "cupy":
+            raise
+        why_cpu = str(refusal)
+    backend = checked(Backend("numpy", engine, why_cpu=why_cpu))
+    # Whoever has installed CuPy expects the GPU, and should not learn otherwise hours later.
+    if team.leads and sys.modules.get("cupy"):
+        logging.getLogger("gpu_optml").warning("running on the CPU, as %s", why_cpu)
+    return backend
 
-        free = torch.cuda.mem_get_info()[0] if torch.cuda.is_available() else None
-        return Backend("torch", engine, free)
-    if options.backend != "numpy":
-        try:
-            return Backend("cupy", engine, _take_gpu(team))
-        except InputError:
-            if options.backend == "cupy":
-                raise
-    return Backend("numpy", engine)
 
-
-def _take_gpu(team: Team) -> float:
+def _share_of_gpu(options: Options, team: Team) -> float:
     """Make this rank's GPU the current one, and return its share of the free memory."""
-    cupy, count = _cupy_and_gpu_count()
-    if team.size > 1:
-        cupy.cuda.Device(team.node_rank % count).use()
-    # A scheduler may show each rank only its own card, so a single one counts as unshared.
-    sharing = -(-team.node_size // count) if count > 1 else 1
-    return cupy.cuda.runtime.memGetInfo()[0] / sharing + cupy.get_default_memory_pool().free_bytes()
-
-
-def _cupy_and_gpu_count() -> tuple[Any, int]:
-    try:
-        import cupy
-    except ImportError as error:
-        raise InputError(
-            f"the cupy backend needs CuPy, which cannot be imported ({str(error).strip()}): "
-            "install it with `pip install 'cupy-cuda13x[ctk]'`, or use the numpy backend"
-        ) from error
-    try:
-        count, cause = cupy.cuda.runtime.getDeviceCount(), "no device"
-    except RuntimeError as error:
-        count, cause = 0, str(error)
-    if not count:
-        raise InputError(
-            f"CuPy is installed, but finds no working GPU ({cause}): check the driver with "
-            "`nvidia-smi`, pass `--gpus all` to Docker, or use the numpy backend"
-        )
-    return cupy, count
+    has_model = options.control.controller not in ("pi", "classic")
+    with team.together():
+        gpu = take_gpu(team.node_rank if team.size > 1 else None, with_torch=has_model)
+    return gpu.free_bytes / team.gather(gpu.uuid).count(gpu.uuid)

@@ -32,7 +32,8 @@ OVERRIDES = (
     *("grid", "t_end", "rtol", "atol", "parameters"),
     *("t_start", "max_step", "times", "stop_when", "save"),
 )
-_LARGEST = {"threads": 1024, "snapshots": 1_000_000}
+MOST_SNAPSHOTS = 1_000_000
+_LARGEST = {"threads": 1024, "snapshots": MOST_SNAPSHOTS}
 
 
 @dataclass(frozen=True)

@@ -16,8 +16,9 @@ from ..equations.description import Description
 _OF_THE_RUN = 0.01
 _OF_THE_TIME_SO_FAR = 0.15  # which gives 16 points a decade,
 _EARLIEST = 1e-8  # from this share of the run on.
-#: Of the run. A step is shortened only if it would end later than this after a record is due.
-_LONGEST_DELAY = 0.02
+# A step is shortened only if it would end later than this after a record is due.
+_DELAY_OF_THE_RUN = 0.02
+_DELAY_OF_THE_TIME_SO_FAR = 0.2  # from the first of the user's times, where their interest starts
 #: Of a monitor's range, by which a point may lie off the line between its neighbours. The line
 #: that is drawn then errs by a quarter of that.
 _BEND = 0.02
@@ -36,9 +37,11 @@ class Pace:
     ends: list[list[float]] = field(default_factory=list)
 
     def pause(self, description: Description) -> Pause:
-        return Pause(
-            self.due, self.due + _LONGEST_DELAY * (description.t_end - description.t_start)
-        )
+        start, end = description.t_start, description.t_end
+        first = next((t for t in description.study.times if t > start), end)
+        so_far = max(self.due, first) - start
+        delay = min(_DELAY_OF_THE_RUN * (end - start), _DELAY_OF_THE_TIME_SO_FAR * so_far)
+        return Pause(self.due, self.due + delay)
 
     def take(self, row: list[float], description: Description) -> None:
         self.recent, known = [*self.recent[-2:], row], np.array([*self.ends, row])

@@ -7,6 +7,7 @@ import numpy as np
 
 from ..core.arrays import Array, to_host
 from ..core.errors import InputError
+from ..output.curves import at_times
 from ..output.layout import Layout
 from ..output.plot_data import PlotData, panels
 from ..output.published import PublishedSnapshots
@@ -36,6 +37,8 @@ class Summary:
     output_seconds: float
     backend: str
     device: str
+    #: Why `auto` took the CPU; None if it did not, or the backend was named.
+    why_cpu: str | None
     engine: str
     dtype: str
     #: The method that did most of the work.
@@ -96,8 +99,7 @@ class Result(Summary):
             name: (layout.dimensions, values[:, i]) for i, name in enumerate(layout.variables)
         }
         curves = {
-            layout.monitor_time if name == "t" else name: (layout.monitor_time, column)
-            for name, column in self.monitors.items()
+            name: (layout.time, v) for name, v in at_times(self.monitors, self._times).items()
         }
         time = (layout.time, self._times, layout.attributes[layout.time])
         return xarray.Dataset(

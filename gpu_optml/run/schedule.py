@@ -7,8 +7,7 @@ import numpy as np
 
 from ..core.errors import InputError
 from ..equations.description import Description
-from ..equations.study import MOST_SNAPSHOTS
-from .options import Options
+from .options import MOST_SNAPSHOTS, Options
 
 _SAME_TIME = 1e-12  # relative: a multiple of the spacing misses a round time by a few floats
 

@@ -51,7 +51,6 @@ def set_up(job: Job, team: Team) -> Placement:
     options = job.options
     with team.together():
         description = job.description
-        backend = choose_backend(options, team)
         program = lower(description)
         stages = max(_HALO_PASSES // len(program.passes), 2)  # the first step takes two
         halo = stages * program.reach(program.dimensions - 1) if team.size > 1 else 0
@@ -60,7 +59,13 @@ def set_up(job: Job, team: Team) -> Placement:
         fields, _, *row = description.shape
         shape = (fields, slab.stop - slab.start + 2 * slab.halo, *row)
         kept = len(job.schedule.times) if job.schedule.in_memory else 0
+
+    def check_room(backend: Backend) -> None:
         check_memory(program, shape, np.dtype(options.dtype).itemsize, kept, backend, team)
+        _may_take_modes(job, backend, shape, kept, team)
+
+    backend = choose_backend(options, team, check_room)
+    with team.together():
         may_take_modes = _may_take_modes(job, backend, shape, kept, team)
         if team.leads and (job.is_carried_on or not job.saved):
             _check_disk(job)
@@ -185,7 +190,7 @@ def _check_agreement(job: Job, backend: Backend, team: Team) -> None:
     requests, backends = zip(*team.gather((mine, backend.name)), strict=True)
     with team.together():
         if len(set(backends)) > 1:
-            raise InputError("only some of the ranks find a GPU: name one backend for all")
+            raise InputError("the ranks ask for different backends: name one for all")
         if len(set(requests)) > 1:
             raise InputError(
                 "the ranks ask for different runs: give all the same problem, arrays and "

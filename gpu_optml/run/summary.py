@@ -34,6 +34,7 @@ def summarise(
         output_seconds=seconds["output"],
         backend=placement.backend.name,
         device=engine.device_name,
+        why_cpu=placement.backend.why_cpu,
         engine=engine.name,
         dtype=job.options.dtype,
         method=ledger.method,
