@@ -109,13 +109,16 @@ def tip(run):
     return np.polyval(np.polyfit(np.arctanh(line[near]), x[near], 2), 0)
 
 
-def test_the_dendrite_is_four_fold_symmetric_with_arms_along_the_axes():
-    whole, quarter = dendrite(80, is_whole=True, t_end=40), dendrite(40, t_end=40)
-    phi = whole.state[0]
-    np.testing.assert_allclose(np.rot90(phi), phi, atol=1e-3)
-    np.testing.assert_allclose(quarter.state[0], phi[40:, 40:], atol=1e-3)
-    diagonal = np.sqrt(2) * np.interp(0, -quarter.state[0].diagonal(), quarter.coordinates["x"])
-    assert tip(quarter) > 1.03 * diagonal
+def test_the_dendrite_is_four_fold_symmetric():
+    whole, quarter = dendrite(80, is_whole=True).state[0], dendrite(40).state[0]
+    np.testing.assert_allclose(np.rot90(whole), whole, atol=1e-3)
+    np.testing.assert_allclose(quarter, whole[40:, 40:], atol=1e-3)
+
+
+def test_the_dendrites_arms_lie_along_the_axes():
+    run = dendrite(80, size=64, t_end=100)
+    diagonal = np.sqrt(2) * np.interp(0, -run.state[0].diagonal(), run.coordinates["x"])
+    assert tip(run) > 1.03 * diagonal
 
 
 def test_the_dendrites_tip_converges_at_order_two():
