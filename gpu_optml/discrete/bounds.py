@@ -1,6 +1,8 @@
 """A bound on the Jacobian's spectral radius, from the program's own derivatives."""
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Sequence
+from functools import partial
 
 import numpy as np
 from sympy import Add, Expr, Pow, Symbol, powsimp
@@ -9,9 +11,10 @@ from ..core.arrays import Array, to_host
 from ..core.system import Radius
 from ..equations.functions import absolute, second_difference, select
 from ..equations.operators import member_sum
-from .on_arrays import ArrayProgram, Formula
-from .program import Pass
+from .on_arrays import ArrayProgram, Arrays, Formula
+from .program import Neighbour, Pass
 
+_BLOCK_CELLS = 2**14
 _PLAIN_SHARE = 0.7  # of a bound: if diffusion gives this much, the radius is real and close to it
 
 
@@ -47,7 +50,7 @@ class RadiusBound:
                 sizes = {a: absolute(derivative(ghost, a)) for a in arrays if ghost.has(a)}
                 if sizes and sizes not in ({n.array: absolute(1)}, {n.array: absolute(-1)}):
                     self._ghosts[n.symbol] = n.array
-                    self._links += [(n.symbol, a, code.formula(size)) for a, size in sizes.items()]
+                    self._links += [(n.symbol, a, self._peak_of(size)) for a, size in sizes.items()]
             for result, expr in each.results.items():
                 self._link(result, expr, each, arrays)
             arrays += each.results
@@ -59,7 +62,7 @@ class RadiusBound:
             return Radius(0.0, is_bound=True)
         with np.errstate(all="ignore"):
             arrays = code.arrays(t, y)
-            local = [self._peak(row_sum(t, arrays)) for *_, row_sum in self._links]
+            local = [peak(t, arrays) for *_, peak in self._links]
         peaks = self._largest(to_host(code.xp.stack(local)).astype(float))
         blocks = dict(zip(program.fields, np.eye(len(program.fields)), strict=True))
         zero = np.zeros(len(program.fields))
@@ -87,7 +90,7 @@ class RadiusBound:
                         f for s, f in self._code.grid.program.families.items() if s in used
                     )
                     size = member_sum(select(family.index, size, 0))
-                self._links.append((result, source, self._code.formula(size, each.neighbours)))
+                self._links.append((result, source, self._peak_of(size, each.neighbours)))
 
     def _plain_diffusion(self) -> float:
         """The radius that constant Laplacians give, if no other term has neighbours; else 0."""
@@ -103,6 +106,28 @@ class RadiusBound:
                 return 0.0
             radius = max(radius, float(total))
         return radius
+
+    def _peak_of(self, size: Expr, neighbours: Sequence[Neighbour] = ()) -> Formula:
+        """Where it can, it goes by blocks of rows, whose temporaries stay in cache."""
+        code, grid = self._code, self._code.grid
+        formula, (rows, *row) = code.formula(size, neighbours), grid.shape[1:]
+        is_placed = size.has(*grid.program.tables, *(n.symbol for n in neighbours))
+        if is_placed or not code.is_on_host or self._inside is not None:
+            return lambda t, arrays: self._peak(formula(t, arrays))
+        own, count = range(rows)[grid.slab.own], max(_BLOCK_CELLS // math.prod(row), 1)
+        spans = (slice(i, min(i + count, own.stop)) for i in own[::count])
+        blocks = [(..., span, *[slice(None)] * len(row)) for span in spans]
+        used = size.free_symbols
+
+        def peak(t: float, arrays: Arrays) -> Array:
+            parts = ({s: arrays[s][block] for s in used & arrays.keys()} for block in blocks)
+            peaks = [
+                np.max(sums, where=np.isfinite(sums), initial=0)
+                for sums in map(partial(formula, t), parts)
+            ]
+            return np.max(peaks)
+
+        return peak
 
     def _peak(self, sums: Array) -> Array:
         """Cells with no derivative, as where a root meets 0, are left to the error test."""

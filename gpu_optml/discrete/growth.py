@@ -20,12 +20,15 @@ from .lowering import lower
 from .on_arrays import ArrayProgram, Arrays
 
 _FAIR_PART = 0.02  # of the cells: more than the zero crossings of a field ever take
+_SAMPLES = 7000  # cells, or more. On all of a large grid, this would cost as much as the steps
 _WAVES = 100  # that are tried, from the longest to the shortest
 
 
 def _sample_cells(grid: Grid) -> tuple[Any, ...]:
-    """The slab's share of a lattice that has a cell in every fair part of each axis."""
-    slowest, *others = (max(int(_FAIR_PART * n), 1) for n in grid.description.shape[1:])
+    """The slab's share of a lattice, which has a cell in every fair part of each axis."""
+    shape = grid.description.shape[1:]
+    stride = (math.prod(shape) / _SAMPLES) ** (1 / len(shape))
+    slowest, *others = (max(int(min(stride, _FAIR_PART * n)), 1) for n in shape)
     rows = slice(grid.slab.own.start + -grid.slab.start % slowest, grid.slab.own.stop, slowest)
     return ..., rows, *(slice(None, None, stride) for stride in others)
 

@@ -28,6 +28,7 @@ class ArrayProgram:
     def __init__(self, grid: Grid, like: Array) -> None:
         self.grid, self.xp = grid, array_namespace(like)
         self._dtype, self._device = like.dtype, device(like)
+        self.is_on_host = isinstance(like, np.ndarray)
         self._kind = self.xp, self._dtype, self._device
         self._passes = [self._terms(each) for each in grid.program.passes[:-1]]
 

@@ -133,7 +133,10 @@ EXPONENTIAL: Any = Exponential()
 
 
 class _Field:
-    """The modes of one field: of its state, and of N at the last steps, the newest first."""
+    """The modes of one field: of its state, and of N at the last steps, the newest first.
+
+    Until an attempt's last evaluation fills `fresh`, that serves as scratch.
+    """
 
     def __init__(self, modes: Modes) -> None:
         self.modes, self.state, self.result = modes, modes.zeros(), modes.zeros()
@@ -148,7 +151,6 @@ class ExponentialStepper:
     def __init__(self, system: SpectralSystem) -> None:
         self._system, self._apply = system, system.workspace.apply
         self._fields = list(map(_Field, system.modes))
-        self._scratch = {modes: modes.zeros() for modes in system.modes}
         self._times: list[float] = []  # of the past values
 
     def start(self, slope_time: float, t: float, state: Array) -> None:
@@ -168,7 +170,7 @@ class ExponentialStepper:
         weights = integrals[:order].T @ _divided_differences(nodes)[:order]
         numbers = [c.h, *weights[:HIGHEST_ORDER, :HIGHEST_ORDER].ravel().tolist()]
         for i, field in enumerate(self._fields):
-            modes, scratch = field.modes, self._scratch[field.modes]
+            modes, scratch = field.modes, field.fresh
             inputs = [modes.eigenvalues, field.state, *field.past]
             self._apply(predict, numbers, inputs, [field.result, scratch])
             system.place(i, modes.backward(scratch))
@@ -178,7 +180,7 @@ class ExponentialStepper:
         numbers = [c.h, *terms[order - 1 : order + 2].ravel().tolist()]
         measures, nearby = [0.0], []
         for i, field in enumerate(self._fields):
-            modes, scratch = field.modes, self._scratch[field.modes]
+            modes, scratch = field.modes, field.fresh
             modes.forward(slopes[i, ...], field.fresh)
             inputs = [modes.eigenvalues, field.result, field.fresh, *field.past]
             sizes = self._apply(correct, numbers, inputs, [field.result, scratch])
