@@ -74,8 +74,8 @@ class ChangeOver:
 
     def learn(self, cursor: Cursor, log: Log) -> None:
         stay = self._stay
-        work = cursor.evaluations - stay.evaluations_before
-        work = cursor.attempts * self._cost if stay.is_exponential else work
+        evaluations = cursor.evaluations - stay.evaluations_before
+        work = cursor.attempts * self._cost if stay.is_exponential else float(evaluations)
         # A plan that a rejection has cut short counts for little.
         weight = 1.0 if not stay.attempts else min(cursor.attempts / _TRIAL, 1.0)
         stay.pace += weight * ((cursor.t - stay.start) / work - stay.pace)
@@ -84,8 +84,11 @@ class ChangeOver:
         self._running.learn(cursor, log)
 
     def state_dict(self) -> dict[str, Any]:
-        parts = {"explicit": self._explicit, "exponential": self._exponential}
-        return {"stay": asdict(self._stay), **{k: each.state_dict() for k, each in parts.items()}}
+        return {
+            "stay": asdict(self._stay),
+            "explicit": self._explicit.state_dict(),
+            "exponential": self._exponential.state_dict(),
+        }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self._stay = _Stay(**state["stay"])

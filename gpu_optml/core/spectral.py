@@ -67,7 +67,9 @@ class Modes(Protocol):
 
 class SpectralSystem(Protocol):
     workspace: Workspace
-    modes: Sequence[Modes]
+
+    @property
+    def modes(self) -> Sequence[Modes]: ...
 
     def slopes(self, t: float) -> Array:
         """At the values that `place` was last given."""

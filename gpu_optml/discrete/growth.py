@@ -85,7 +85,8 @@ class HiddenGrowth:
                 if (i, j) in local.entries and (j, i) in local.entries:
                     at_rest = at_rest & resting[j]  # or else it only crosses a nullcline
             cells = at_rest | (abs(fields[i]) < faint[i])
-            hidden[i] = cells & self._inside
+            # A field that passes through an equilibrium is near it there too, but steep.
+            hidden[i] = cells & self._inside & self._flat(arrays[self._symbols[i]], 0.0)
         counts = zip(hidden, self._sums(list(hidden.values())), strict=True)
         return {i: hidden[i] for i, count in counts if count}
 
@@ -130,11 +131,7 @@ class HiddenGrowth:
             # A root's derivative has no limit at 0, and what it drives does not stay faint.
             at_zero = self._formula(entries[field, field])(t, arrays | {symbol: xp.zeros_like(u)})
             driven &= xp.isfinite(at_zero) | (abs(u[self._cells]) > self._faint(u[self._cells]))
-        # A field that passes through 0 is faint there too, but steep.
-        if cells := self._sums([driven])[0]:
-            driven &= self._flat(u, 0.0)
-            cells = self._sums([driven])[0]
-        if 0 < cells < self._least:
+        if 0 < (cells := self._sums([driven])[0]) < self._least:
             driven &= self._flat(u, _FAIR_PART)
             cells = self._sums([driven])[0]
         return driven, cells

@@ -8,7 +8,7 @@ fastest of them keeps only half of its modes. All array libraries give the same 
 import math
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 
@@ -51,7 +51,8 @@ class Transform:
         self._xp, self._periodic = xp, _periodic_axes(waves)
         self._lengths = [like.shape[axis] for axis in self._periodic]
         self.is_complex = bool(self._periodic)
-        self._fft, self._options = xp.fft, {"norm": "ortho"}
+        self._fft = xp.fft
+        self._options: dict[str, Any] = {"norm": "ortho"}
         on_host = isinstance(like, np.ndarray)
         if on_host and (self._periodic or max(like.shape) > _LARGEST_HOST_MATRIX):
             from scipy import fft

@@ -10,8 +10,10 @@ from .records import AXIS_ROLES, VECTOR_BYTES
 
 #: Passes in a sweep, by dimensions. More spare the memory, but each widens a tile's margin.
 _LEVELS = {1: 16, 2: 16, 3: 8}
-# What a tile keeps in flight, by dimensions.
+# What a tile keeps in flight for two fields, by dimensions. With more fields, a narrow tile that
+# fits the second-level cache loses more by its overlap than a wide one does in the third.
 _TILE_BYTES = {1: 96 << 10, 2: 220 << 10, 3: 3 << 20}
+_LARGEST_TILE = 3 << 20
 _WIDEST_3D_BYTES = 1280
 _LEAST_WIDTH = 8  # of a tile, in margins: a narrower one would do little but overlap
 _SLOTS_PER_LEVEL = 6
@@ -23,7 +25,7 @@ _CACHE_BYTES = 24 << 20  # of a last-level cache, that a run can hope to keep
 def levels(grid: Grid, dtype: np.dtype) -> int:
     """Fewer if there are many fields: a tile's rings and its least width both grow with them."""
     dimensions, cell_bytes = grid.program.dimensions, grid.shape[0] * dtype.itemsize
-    fitting = math.sqrt(_TILE_BYTES[2] / (_SLOTS_PER_LEVEL * _LEAST_WIDTH * cell_bytes))
+    fitting = math.sqrt(_LARGEST_TILE / (_SLOTS_PER_LEVEL * _LEAST_WIDTH * cell_bytes))
     return min(_LEVELS[dimensions], int(fitting))
 
 
@@ -51,7 +53,8 @@ class Tiling:
         #: Cells on each side of a tile. Along x, a kernel looks one vector further.
         self.x_margin = lanes * (1 + -(-levels // lanes))
         self.m_margin = levels * ("m" in roles and program.couples(1))
-        cells = _TILE_BYTES[len(roles)] // (slots * grid.shape[0] * dtype.itemsize)
+        room = min(_TILE_BYTES[len(roles)] * -(-grid.shape[0] // 2), _LARGEST_TILE)
+        cells = room // (slots * grid.shape[0] * dtype.itemsize)
         pieces = self._piece_counts(extents, len(roles), cells, dtype.itemsize, threads)
         cuts = {r: _cuts(extents[r], pieces[r], lanes if r == "x" else 1) for r in "pmx"}
         largest = {role: int(np.diff(cuts[role]).max()) for role in "pmx"}
