@@ -14,6 +14,7 @@ import torch
 from emulator import emulated_cupy
 from emulator.card import CUDARuntimeError
 from emulator.fixtures import card  # noqa: F401
+from emulator.refusals import LACKING
 from emulator.stand_in import OWN
 
 # ruff: noqa: F811 (fixtures)
@@ -79,6 +80,33 @@ def test_host_arrays_do_not_mix_with_device_arrays(cupy):
             mistake(cupy.ones(2))
 
 
+@pytest.mark.parametrize(
+    "mistake",
+    [
+        lambda cupy, a: a + [1, 2],  # noqa: RUF005
+        lambda cupy, a: a.__setitem__(..., [1, 2]),
+        lambda cupy, a: a.__setitem__(..., np.ones(2)),
+        lambda cupy, a: a.dot([1, 2]),
+        lambda cupy, a: a.max(initial=0),
+        lambda cupy, a: cupy.maximum(a, [1, 2]),
+        lambda cupy, a: cupy.sum([a, a]),
+        lambda cupy, a: cupy.stack([a[0], 1.0]),
+        lambda cupy, a: cupy.where(True, a, a),
+        lambda cupy, a: cupy.zeros(2, device="cpu"),
+        lambda cupy, a: cupy.asarray([a, a]),
+    ],
+)
+def test_what_only_numpy_allows_is_refused(cupy, mistake):
+    with pytest.raises(TypeError):
+        mistake(cupy, cupy.ones(2))
+
+
+def test_operations_and_their_bytes_are_counted_but_views_are_not(cupy, card):
+    a = cupy.asarray(np.ones((2, 5)))
+    a[0] = a[1] * a.T[:, 0]
+    assert (card.operations, card.bytes_moved) == (2, 5 * 40)
+
+
 def test_dlpack_takes_only_tensors_that_lie_on_the_card(cupy):
     with pytest.raises(TypeError, match="CPU arrays"):
         cupy.from_dlpack(torch.ones(2))
@@ -123,6 +151,8 @@ def test_work_on_one_card_refuses_the_arrays_of_another(cupy, card):
         with pytest.raises(ValueError, match="current device"):
             work()
     assert cupy.asarray(other).device.id == 0
+    with pytest.raises(BufferError, match="different CUDA device"):
+        cupy.from_dlpack(torch.from_dlpack(other))
 
 
 def test_a_capture_defers_launches_and_forbids_transfers(cupy):
@@ -162,6 +192,18 @@ def real_parameters(function):
         names = []
     heads = re.findall(r"^[\w.]+\((.*)\)", function.__doc__ or "", re.MULTILINE)
     return names + re.findall(r"\w+", " ".join(heads))
+
+
+def test_the_stand_in_lacks_the_functions_and_keywords_that_cupy_lacks():
+    real = pytest.importorskip("cupy")
+    with emulated_cupy():
+        ours = importlib.import_module("cupy")
+    for mine, theirs in ((ours, real), (ours.linalg, real.linalg), (ours.fft, real.fft)):
+        assert [name for name in mine.__all__ if not hasattr(theirs, name)] == []
+    for keyword, names in LACKING.items():
+        for name in names:
+            function = getattr(real.fft if "fft" in name else real, name)
+            assert keyword not in real_parameters(function), name
 
 
 def test_the_stand_in_offers_nothing_that_cupy_lacks():

@@ -90,7 +90,7 @@ def choose_backend(
         why_cpu = str(refusal)
     backend = checked(Backend("numpy", engine, why_cpu=why_cpu))
     # Whoever has installed CuPy expects the GPU, and should not learn otherwise hours later.
-    if team.leads and sys.modules.get("cupy"):
+    if team.leads and "cupy" in sys.modules:
         logging.getLogger("gpu_optml").warning("running on the CPU, as %s", why_cpu)
     return backend
 

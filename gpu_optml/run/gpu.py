@@ -43,15 +43,21 @@ def take_gpu(turn: int | None, with_torch: bool) -> Gpu:
         index = runtime.getDevice() if turn is None else turn % count
         card = runtime.getDeviceProperties(index)
     name = f"GPU {index}, {card['name'].decode()},"
-    _check_age(name, (card["major"], card["minor"]), cuda)
+    capability = card["major"], card["minor"]
+    remedy = _remedy(capability, driver)
+    if cuda in TOOLKITS and capability < (oldest := TOOLKITS[cuda].oldest_card):
+        has, needs = ("{}.{}".format(*each) for each in (capability, oldest))
+        raise InputError(
+            f"{name} has compute capability {has}, and CUDA {cuda} needs {needs}: {remedy}"
+        )
     with _failing_as(f"{name} is busy or full", _WHO_HOLDS_IT):
         cupy.cuda.Device(index).use()
         runtime.memGetInfo()
-    with _failing_as(f"CuPy cannot compute on {name[:-1]}", _reinstall(cuda)):
+    with _failing_as(f"CuPy cannot compute on GPU {index}", remedy):
         ones = cupy.ones(2)
         float(ones.dot(ones + ones))  # with a kernel that it compiles, and one of cuBLAS's
     if with_torch:
-        _try_torch(index, cuda, driver)
+        _try_torch(index, driver, f"{remedy}, or use the pi controller")
     free = runtime.memGetInfo()[0] + cupy.get_default_memory_pool().free_bytes()
     return Gpu(card["uuid"], free)
 
@@ -81,21 +87,18 @@ def _import_cupy() -> Any:
     return cupy
 
 
-def _check_age(name: str, capability: tuple[int, int], cuda: int) -> None:
-    if cuda not in TOOLKITS or capability >= TOOLKITS[cuda].oldest_card:
-        return
-    able = [version for version, needs in TOOLKITS.items() if capability >= needs.oldest_card]
-    has, needs = ("{}.{}".format(*each) for each in (capability, TOOLKITS[cuda].oldest_card))
-    raise InputError(
-        f"{name} has compute capability {has}, and CUDA {cuda} needs {needs}: "
-        + (_reinstall(max(able)) if able else "use a newer card, or the numpy backend")
-    )
+def _remedy(capability: tuple[int, int], driver: int) -> str:
+    able = [
+        cuda
+        for cuda, needs in TOOLKITS.items()
+        if cuda <= driver and capability >= needs.oldest_card
+    ]
+    return _reinstall(max(able)) if able else "use a newer card, or the numpy backend"
 
 
-def _try_torch(index: int, cuda: int, driver: int) -> None:
+def _try_torch(index: int, driver: int, remedy: str) -> None:
     import torch
 
-    remedy = f"{_reinstall(cuda)}, or use the pi controller"
     if torch.version.cuda is None:
         raise InputError(f"the step controller's model needs torch with CUDA: {remedy}")
     if (built_for := int(torch.version.cuda.partition(".")[0])) > driver:

@@ -17,8 +17,6 @@ From a shell, also under mpiexec, `run.py` takes the place of `python -m gpu_opt
 
     python tests/emulator/run.py --backend cupy --grid 16
 
-With EMULATOR_NO_CARD=1 in the environment, CuPy imports but finds no card.
-
 Kernels are built once, in about a second each, and kept in build/emulator. An attempt on a small
 grid takes about a millisecond. Warps, the GPU's memory ordering and the overlap of streams are
 not modelled. torch takes the card for "cuda" (see `tensors`), unless `torch_has_cuda` is false.

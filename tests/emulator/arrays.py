@@ -28,13 +28,24 @@ def from_numpy(value):
     return value
 
 
+def _count(arguments, result):
+    nested = (value if type(value) in (list, tuple) else [value] for value in arguments)
+    operands = [a for values in nested for a in values if isinstance(a, np.ndarray)]
+    if isinstance(result, np.ndarray | np.generic):
+        in_place = any(result is a for a in operands)
+        if in_place or not any(np.may_share_memory(result, a) for a in operands):
+            card.operations += 1
+            card.bytes_moved += result.nbytes + sum(a.nbytes for a in operands)
+
+
 def on_device(function):
     @functools.wraps(function)
     def wrapped(*args, **kwargs):
+        args = to_numpy(args)
         with np.errstate(all="ignore"):
-            return from_numpy(
-                function(*to_numpy(args), **{k: to_numpy(v) for k, v in kwargs.items()})
-            )
+            result = function(*args, **{k: to_numpy(v) for k, v in kwargs.items()})
+        _count(args, result)
+        return from_numpy(result)
 
     return wrapped
 
@@ -70,6 +81,14 @@ class ndarray:
             raise RuntimeError("Cannot set to non-contiguous array")
         self.memory[...] = arr
 
+    def __setitem__(self, index, value):
+        if isinstance(value, list | tuple):
+            raise TypeError(f"Unsupported type {type(value)}")
+        memory, index, value = to_numpy((self, index, value))
+        memory[index] = value
+        card.operations += 1
+        card.bytes_moved += memory[index].nbytes + getattr(value, "nbytes", 0)
+
     def _check_host_twin(self, array):
         if not isinstance(array, np.ndarray) or array.dtype != self.dtype:
             raise TypeError(f"a NumPy array of {self.dtype} is needed")
@@ -97,7 +116,17 @@ def _reading(name):
 
 
 def _computing(name):
-    return on_device(lambda memory, *args, **kwargs: getattr(memory, name)(*args, **kwargs))
+    def method(memory, *args, **kwargs):
+        is_operator = name[0] == "_" and name != "__getitem__"
+        if is_operator and any(isinstance(operand, list | tuple) for operand in args):
+            raise TypeError("Unsupported type <class 'list'>")
+        if name == "dot" and not isinstance(args[0], np.ndarray):
+            raise TypeError("Argument 'b' has incorrect type (expected cupy.ndarray)")
+        if unknown := kwargs.keys() & {"initial", "where"}:
+            raise TypeError(f"{name}() got an unexpected keyword argument {unknown.pop()!r}")
+        return getattr(memory, name)(*args, **kwargs)
+
+    return on_device(method)
 
 
 def _viewing(view):
@@ -111,7 +140,7 @@ def _viewing(view):
 
 
 _BINARY = "add sub mul truediv floordiv mod pow matmul and or xor"
-_SPECIAL = "getitem setitem neg pos abs invert lt le gt ge eq ne"
+_SPECIAL = "getitem neg pos abs invert lt le gt ge eq ne"
 _METHODS = "all any astype conj copy dot fill max mean min ravel reshape sum transpose view"
 _PROPERTIES = "T dtype flags imag itemsize nbytes ndim real shape size strides"
 for _name in (*_SPECIAL.split(), *(side + op for op in _BINARY.split() for side in ("", "r", "i"))):
@@ -131,6 +160,8 @@ def array(obj, dtype=None, copy=True, order="K"):
     if isinstance(obj, ndarray):
         copy = copy or obj.card_id != card.current
         return ndarray(np.array(obj.memory, dtype, copy=copy or None, order=order))
+    if np.asarray(obj, dtype).dtype.kind not in "biufc":
+        raise ValueError(f"Unsupported dtype {np.asarray(obj).dtype}")
     card.transfer()
     card.uploads += 1
     return ndarray(np.array(obj, dtype, order=order))
@@ -157,4 +188,6 @@ def from_dlpack(array, *, device=None, copy=None):
     place = getattr(array, "device", None)
     if getattr(place, "type", "cpu") != "cuda":
         raise TypeError("CPU arrays cannot be directly imported to CuPy")
+    if place.index != card.current:
+        raise BufferError("Can't export tensors on a different CUDA device index")  # torch's words
     return ndarray(np.from_dlpack(array), place.index)

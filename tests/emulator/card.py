@@ -12,15 +12,21 @@ class CUDARuntimeError(RuntimeError):
 class Card:
     backwards: bool = False  # the order of blocks, and of threads between barriers
     sanitize: bool = bool(os.environ.get("EMULATOR_SANITIZE"))
-    present: bool = not os.environ.get("EMULATOR_NO_CARD")
+    present: bool = True
     memory: int = 80 * 2**30
     count: int = 1  # of cards; they share the switches and counters
     current: int = 0
+    busy: bool = False  # as when another process holds it in exclusive mode
+    capability: tuple = (9, 0)
+    cuda: int = 13  # that CuPy is built for
+    driver: int = 13  # the newest CUDA that it runs
 
     host_reads: int = 0
     values_read: int = 0
     uploads: int = 0  # into new arrays
     launches: int = 0  # of kernels, whether or not from a graph
+    operations: int = 0  # on arrays, but for views; each is one launch or more
+    bytes_moved: int = 0  # their operands and results
     graph_launches: int = 0
     capturing: bool = False
 

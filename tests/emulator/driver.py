@@ -179,12 +179,29 @@ class Device:
 def getDeviceCount():
     if not card.present:
         raise CUDARuntimeError("cudaErrorNoDevice: no CUDA-capable device is detected")
+    if card.driver < card.cuda:
+        raise CUDARuntimeError("cudaErrorInsufficientDriver")
     return card.count
 
 
+def getDevice():
+    return card.current
+
+
+def driverGetVersion():
+    return 1000 * card.driver * card.present
+
+
+def getVersion():
+    return card.cuda, 0
+
+
 def getDeviceProperties(device):
-    return {"name": b"Emulated GPU", "totalGlobalMem": card.memory}
+    major, minor = card.capability
+    return {"name": b"Emulated GPU", "uuid": bytes([device] * 16), "major": major, "minor": minor}
 
 
 def memGetInfo():
+    if card.busy:
+        raise CUDARuntimeError("cudaErrorDevicesUnavailable: device(s) is/are busy or unavailable")
     return card.memory, card.memory

@@ -11,7 +11,7 @@ import numpy as np
 from array_api_compat.common import _helpers
 from scipy import special
 
-from . import arrays, driver
+from . import arrays, driver, refusals
 from .card import Card, CUDARuntimeError, card
 
 _ON_THE_HOST = {"broadcast_shapes", "can_cast", "isdtype", "issubdtype", "result_type"}
@@ -22,14 +22,15 @@ class OutOfMemoryError(MemoryError):
 
 
 def _like_numpy(source):
-    """CuPy has NumPy's types and constants, and functions of the same names."""
+    """CuPy has NumPy's types and constants, and most of its functions."""
     members = {name: vars(source).get(name) for name in source.__all__}
     return {
-        name: arrays.on_device(value)
+        name: refusals.strict(name, arrays.on_device(value), isinstance(value, np.ufunc))
         if callable(value) and not isinstance(value, type) and name not in _ON_THE_HOST
         else value
         for name, value in members.items()
         if name in vars(source) and name[0] != "_" and not isinstance(value, ModuleType)
+        if name not in refusals.ABSENT[source.__name__]
     }
 
 
@@ -74,11 +75,16 @@ OWN = {
     "cupy.cuda.device": _named(driver.Device),
     "cupy.cuda.memory": _named(MemoryPool, OutOfMemoryError),
     "cupy.cuda.runtime": _named(
-        CUDARuntimeError, driver.getDeviceCount, driver.getDeviceProperties, driver.memGetInfo
+        *(CUDARuntimeError, driver.getDeviceCount, driver.getDeviceProperties, driver.memGetInfo),
+        *(driver.getDevice, driver.driverGetVersion),
     ),
+    "cupy.cuda.nvrtc": _named(driver.getVersion),
     "cupyx": {},
     "cupyx.scipy": {},
-    "cupyx.scipy.special": {"erf": arrays.on_device(special.erf)},
+    "cupyx.scipy.special": {
+        name: refusals.strict(name, arrays.on_device(getattr(special, name)), is_ufunc=True)
+        for name in ("erf", "erfc")
+    },
 }
 
 

@@ -13,6 +13,7 @@ from torch.utils._pytree import tree_leaves
 
 from .arrays import ndarray
 from .card import card
+from .driver import memGetInfo
 
 _READS = {"item", "tolist", "numpy", "__bool__", "__float__", "__int__", "__index__"}
 # These take tensors from both sides. An index may lie on the host.
@@ -92,7 +93,8 @@ def torch_on_the_card():
     with (
         mock.patch.object(torch, "from_dlpack", from_dlpack),
         mock.patch.object(torch.cuda, "is_available", lambda: card.present),
-        mock.patch.object(torch.cuda, "mem_get_info", lambda device=None: (card.memory,) * 2),
+        mock.patch.object(torch.cuda, "mem_get_info", lambda device=None: memGetInfo()),
+        mock.patch.object(torch.version, "cuda", "13.0"),
         _OnTheCard(),
     ):
         yield

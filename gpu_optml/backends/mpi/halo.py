@@ -31,6 +31,9 @@ def mpi_takes_device_memory() -> bool:
     """Whether the MPI library is CUDA-aware. GPU_OPTML_CUDA_AWARE_MPI=0 or 1 overrules it."""
     if told := os.environ.get("GPU_OPTML_CUDA_AWARE_MPI"):
         return told != "0"
+    vendor, version = MPI.get_vendor()
+    if vendor == "Open MPI" and version < (5,):
+        return False  # its answer tells only how it was built, not what its transports take
     query = getattr(ctypes.CDLL(MPI.__file__), "MPIX_Query_cuda_support", None)
     return bool(query and query())
 
