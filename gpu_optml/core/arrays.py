@@ -3,6 +3,7 @@
 import math
 import operator
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from typing import Any
 
@@ -21,6 +22,11 @@ def to_host(array: Array) -> np.ndarray:
     if is_torch_array(array):
         return array.numpy(force=True)
     return np.asarray(array)
+
+
+def on_device_of(array: Any) -> AbstractContextManager[Any]:
+    """CuPy allocates and computes on the current card, wherever its operands lie."""
+    return array.device if is_cupy_array(array) else nullcontext()
 
 
 def to_floats(vector: Array) -> list[float]:

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ..core.arrays import Array, namespace_of, reshaped, to_host
+from ..core.arrays import Array, namespace_of, on_device_of, reshaped, to_host
 from ..core.errors import InputError
 from ..core.piece import Interpolant
 from .result import time_last
@@ -23,9 +23,16 @@ class OdeSolution:
     """
 
     def __init__(
-        self, pieces: list[Interpolant], end: float, shape: tuple, sign: float, export: Export
+        self,
+        pieces: list[Interpolant],
+        end: float,
+        shape: tuple,
+        sign: float,
+        export: Export,
+        like: Array,
     ) -> None:
         self._pieces, self._shape, self._sign, self._export = pieces, shape, sign, export
+        self._like = like  # a flat state
         self._joints = [piece.start for piece in pieces[1:]]
         #: The times between which the pieces hold.
         self.ts = sign * np.array([pieces[0].start, *self._joints, end])
@@ -38,19 +45,22 @@ class OdeSolution:
         """One for each step, which has the `t_old` and `t` of a `DenseOutput` too."""
         steps = []
         for piece, end in zip(self._pieces, self._sign * self.ts[1:], strict=True):
-            step = OdeSolution([piece], end, self._shape, self._sign, self._export)
+            step = OdeSolution([piece], end, self._shape, self._sign, self._export, self._like)
             vars(step).update(t_old=step.ts[0], t=step.ts[1])
             steps.append(step)
         return steps
 
     def __call__(self, t: Any) -> Array:
-        times = self._sign * to_host(t).astype(float)
+        with on_device_of(self._like):
+            return self._at(self._sign * to_host(t).astype(float))
+
+    def _at(self, times: np.ndarray) -> Array:
         if times.ndim == 0:
             piece = self._pieces[bisect_left(self._joints, float(times))]
             return self._export(reshaped(piece(float(times)), self._shape))
         if times.ndim > 1:
             raise InputError(f"t must be a number or one-dimensional, not of shape {times.shape}")
-        y = self._pieces[0](self._pieces[0].start)
+        y = self._like
         xp, order = namespace_of(y), np.argsort(times)
         times = times[order]
         cuts = [0, *np.searchsorted(times, self._joints, side="right").tolist(), len(times)]
@@ -72,4 +82,5 @@ class OdeSolution:
 
     def __reduce__(self) -> tuple:
         end = self._sign * self.ts[-1]
-        return OdeSolution, (self._pieces, end, self._shape, self._sign, self._export), vars(self)
+        arguments = self._pieces, end, self._shape, self._sign, self._export, self._like
+        return OdeSolution, arguments, vars(self)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from ..backends.array.delegating import DelegatingEngine
-from ..core.arrays import Array, reshaped
+from ..core.arrays import Array, on_device_of, reshaped
 from ..core.errors import InputError, IntegrationError
 from ..core.loop import Switch, integrate
 from ..core.piece import Piece
@@ -79,59 +79,65 @@ def solve_ivp(
     `n_accepted`, `n_rejected`, `t_last`, `y_last` and `log`. A failed integration returns the
     result so far with status -1; a request that makes no sense raises `InputError`.
     """
-    y0, args = arguments.initial_state(y0), arguments.extra_arguments(args)
-    if isinstance(vectorized, tuple | list):
-        raise InputError(
-            f"the eighth argument is vectorized, as in SciPy: pass args={vectorized!r}"
-        )
-    method = planner.resolve(method)
-    if isinstance(method, type):
-        y0 = arguments.in_double(y0)
-    state, export = working_state(y0)
-    tolerances = _RTOL if rtol is None else rtol, _ATOL if atol is None else atol
-    goal, sign = arguments.forward_goal(t_span, state, *tolerances, max_step)
-    proposal = 0.0 if first_step is None else arguments.first_proposal(first_step, goal)
-    request = arguments.Request(fun, args, y0, vectorized, goal, sign)
-    if isinstance(method, type):
-        # A user's solver gets only what the user gave, since it may know no other options.
-        longest = None if goal.max_step == math.inf else goal.max_step
-        given = {"rtol": rtol, "atol": atol, "first_step": proposal or None, "max_step": longest}
-        options |= {name: value for name, value in given.items() if value is not None}
-        unused = ["controller"] * (controller != "learned")
-        unused += ["spectral_radius"] * (spectral_radius is not None)
-        plans: Any = planner.with_solver(method, options, request, unused)
-    else:
-        known = solve_ivp.__annotations__
-        plans, goal = planner.with_our_methods(method, controller, options, request, known)
-    times = None if t_eval is None else arguments.saved_times(t_eval, goal, sign)
-    switches = [] if t_stops is None else arguments.switches(t_stops, goal, sign)
-    limit = math.inf if max_steps is None else arguments.count(max_steps, "max_steps")
-    for name, function in (("fun", fun), ("callback", callback or fun)):
-        if not callable(function):
-            raise InputError(f"{name} must be a function of (t, y), not {function!r}")
-
-    rhs = right_hand_side(on_columns(fun, y0) if vectorized else fun, args, y0, sign)
-    if state is not y0:
-        rhs = on_views(rhs, export)
-    bound = _radius_bound(spectral_radius, args, y0, sign)
-    engine = DelegatingEngine(rhs, state, goal, bound, proven=False)
-    engine.cursor.proposal = proposal
-    try:
-        end = math.inf if goal.t_end == arguments.FOREVER else goal.t_end
-        with progress_bar(progress, goal.t_start, end, goal.t_start) as show:
-            observer = Observer(
-                engine,
-                EveryStep() if times is None else AtTimes(times, engine.flat_state),
-                dense=dense_output,
-                finder=None if events is None else EventFinder(events, args, y0, engine, sign),
-                callback=None if callback is None else of_state(callback, (), y0, sign),
-                max_steps=limit,
-                show=show if progress else None,
+    with on_device_of(y0):
+        y0, args = arguments.initial_state(y0), arguments.extra_arguments(args)
+        if isinstance(vectorized, tuple | list):
+            raise InputError(
+                f"the eighth argument is vectorized, as in SciPy: pass args={vectorized!r}"
             )
-            attempts = _run(engine, plans, switches, observer, log)
-        return _result(engine, observer, attempts, sign, export)
-    except UserError as carrier:
-        error = carrier.args[0]
+        method = planner.resolve(method)
+        if isinstance(method, type):
+            y0 = arguments.in_double(y0)
+        state, export = working_state(y0)
+        tolerances = _RTOL if rtol is None else rtol, _ATOL if atol is None else atol
+        goal, sign = arguments.forward_goal(t_span, state, *tolerances, max_step)
+        proposal = 0.0 if first_step is None else arguments.first_proposal(first_step, goal)
+        request = arguments.Request(fun, args, y0, vectorized, goal, sign)
+        if isinstance(method, type):
+            # A user's solver gets only what the user gave, since it may know no other options.
+            longest = None if goal.max_step == math.inf else goal.max_step
+            given = {
+                "rtol": rtol,
+                "atol": atol,
+                "first_step": proposal or None,
+                "max_step": longest,
+            }
+            options |= {name: value for name, value in given.items() if value is not None}
+            unused = ["controller"] * (controller != "learned")
+            unused += ["spectral_radius"] * (spectral_radius is not None)
+            plans: Any = planner.with_solver(method, options, request, unused)
+        else:
+            known = solve_ivp.__annotations__
+            plans, goal = planner.with_our_methods(method, controller, options, request, known)
+        times = None if t_eval is None else arguments.saved_times(t_eval, goal, sign)
+        switches = [] if t_stops is None else arguments.switches(t_stops, goal, sign)
+        limit = math.inf if max_steps is None else arguments.count(max_steps, "max_steps")
+        for name, function in (("fun", fun), ("callback", callback or fun)):
+            if not callable(function):
+                raise InputError(f"{name} must be a function of (t, y), not {function!r}")
+
+        rhs = right_hand_side(on_columns(fun, y0) if vectorized else fun, args, y0, sign)
+        if state is not y0:
+            rhs = on_views(rhs, export)
+        bound = _radius_bound(spectral_radius, args, y0, sign)
+        engine = DelegatingEngine(rhs, state, goal, bound, proven=False)
+        engine.cursor.proposal = proposal
+        try:
+            end = math.inf if goal.t_end == arguments.FOREVER else goal.t_end
+            with progress_bar(progress, goal.t_start, end, goal.t_start) as show:
+                observer = Observer(
+                    engine,
+                    EveryStep() if times is None else AtTimes(times, engine.flat_state),
+                    dense=dense_output,
+                    finder=None if events is None else EventFinder(events, args, y0, engine, sign),
+                    callback=None if callback is None else of_state(callback, (), y0, sign),
+                    max_steps=limit,
+                    show=show if progress else None,
+                )
+                attempts = _run(engine, plans, switches, observer, log)
+            return _result(engine, observer, attempts, sign, export)
+        except UserError as carrier:
+            error = carrier.args[0]
     raise error  # out here, so that its context stays as it was
 
 
@@ -178,7 +184,7 @@ def _result(
     sol = t_events = y_events = log = None
     if observer.pieces is not None:
         pieces = observer.pieces or [Piece.constant(observer.t, y)]
-        sol = OdeSolution(pieces, observer.t, shape, sign, export)
+        sol = OdeSolution(pieces, observer.t, shape, sign, export, y)
     if observer.finder is not None:
         events = observer.finder.events
         t_events = [sign * np.array(event.times) for event in events]
