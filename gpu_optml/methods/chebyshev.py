@@ -100,7 +100,8 @@ class ChebyshevStages:
         w0, w1 = math.cosh(angle), _w1(s, q)
         # RKC's usual b₂ would leave only second order at small s.
         b = 4.0 / (16.0 * w0 * w0 + math.sinh((s - 1) * angle) / math.sinh((s - 2) * angle))
-        b_before, opening = b, b * w1 * h  # g₁ is `opening` times f(t, y)
+        opening = b * w1 * h  # g₁ is `opening` times f(t, y)
+        over_b, over_b_before = 1.0 / b, 1.0 / b
         # T_j with its two derivatives, and the same for j - 1.
         value, first, second = w0, 1.0, 0.0
         value_before, first_before, second_before = 1.0, 0.0, 0.0
@@ -111,15 +112,19 @@ class ChebyshevStages:
             second, second_before = 2.0 * w0 * second + 4.0 * first - second_before, second
             first, first_before = 2.0 * w0 * first + 2.0 * value - first_before, first
             value, value_before = 2.0 * w0 * value - value_before, value
-            b_next = second / (first * first) if j > 1 else b
-            r = b_next / b
+            over_b_next = over_b
+            if j > 1:  # in one division, for which a GPU's single thread waits long
+                square = first * first
+                shared = 1.0 / (square * second)
+                b, over_b_next = second * second * shared, square * square * shared
+            r = b * over_b
             weights[row + SCALE] = 1.0
             weights[row + FRESH] = 2.0 * w1 * r * h
             weights[row + INPUT] = 2.0 * w0 * r
-            weights[row + _EARLIER] = -b_next / b_before
+            weights[row + _EARLIER] = -b * over_b_before
             weights[row + _OPENING] = 2.0 * w1 * r * h * (settled - 1.0)
             weights[row + _PREVIOUS] = 0.0
-            b, b_before = b_next, b
+            over_b, over_b_before = over_b_next, over_b
         # g₀ and g₁ are never stored, and f(t, y) stands for both.
         weights[SCALE] = opening
         weights[INPUT] *= opening
