@@ -54,13 +54,15 @@ def all_parts(folder: Path, rehearse: bool) -> list[Part]:
     sanitize = ["compute-sanitizer", "--error-exitcode", "1", "--report-api-errors", "no", "--tool"]
     return [
         Part("device", [*measure, "device"], 15),
-        Part("tests", tests, 120),
-        Part("memcheck", [*sanitize, "memcheck", *measure, "exercise"], 40),
-        Part("racecheck", [*sanitize, "racecheck", *measure, "exercise"], 30),
-        Part("kernels", [*measure, "kernels"], 75),
+        Part("main_job", [*measure, "main_job"], 25),
+        Part("tests", tests, 110),
+        Part("kernels", [*measure, "kernels"], 95),
+        Part("exponential", [*measure, "exponential"], 30),
+        Part("memcheck", [*sanitize, "memcheck", *measure, "exercise"], 35),
+        Part("racecheck", [*sanitize, "racecheck", *measure, "exercise"], 25),
         *(
             Part(solver, [*measure, solver], seconds)
-            for solver, seconds in zip(FULL.solvers, (60, 70, 55), strict=True)
+            for solver, seconds in zip(FULL.solvers, (35, 55, 40), strict=True)
         ),
     ]
 
@@ -127,7 +129,8 @@ def report(parts: list[Part]) -> str:
     rows = {part.name: part.rows for part in parts}
     solves = [row for solver in FULL.solvers for row in rows.get(solver, ())]
     statuses = [{"part": part.name, "outcome": part.status} for part in parts]
-    tables = (rows.get("device"), statuses, rows.get("kernels"), solves, at_equal_error(solves))
+    timings = map(rows.get, ("main_job", "kernels", "exponential"))
+    tables = (rows.get("device"), statuses, *timings, solves, at_equal_error(solves))
     heading = f"From `python -m bench.gpu` on {datetime.now():%Y-%m-%d}.\n"
     return "\n".join([heading, *(table(rows) for rows in tables if rows)])
 
@@ -147,9 +150,9 @@ def main(arguments: list[str] | None = None) -> int:
     parser.add_argument("--out", type=Path, metavar="FOLDER", help="default: in bench/results")
     options = parser.parse_args(arguments)
     if options.counts:
-        from .gpu_counts import counts
+        from .gpu_counts import counts, exponential_counts
 
-        print(table(list(counts())))
+        print(table(list(counts())), table(list(exponential_counts())), sep="\n")
         return 0
 
     folder = (options.out or ROOT / f"bench/results/gpu-{datetime.now():%Y%m%d-%H%M%S}").resolve()

@@ -1,9 +1,11 @@
-"""What can be counted of the CUDA kernels without a card: NVRTC compiles them for an H100."""
+"""What can be counted without a card: NVRTC compiles for an H100, and the emulator runs."""
 
 import math
 import re
-from collections.abc import Iterator
+import sys
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 from cuda.bindings import nvrtc
@@ -11,10 +13,12 @@ from cuda.bindings import nvrtc
 from gpu_optml.backends.cuda.holdings import holdings_of
 from gpu_optml.backends.cuda.source import SWEEP_OPTIONS, sweep_source
 
-from .gpu_parts import FULL, Row, estimated_rate, kernel_case
+from .gpu_parts import FULL, ExponentialCase, Row, estimated_rate, kernel_case
 
 # CuPy adds the first to the options that it is given.
-_FOR_H100 = ("-ftz=true", "--gpu-architecture=sm_90", "--ptxas-options=-v")
+_OPTIONS = ("-ftz=true", "--ptxas-options=-v")
+H100 = (9, 0)
+_COUNTED_POINTS = 32  # on each axis. Launches, and bytes per cell, hardly depend on it
 
 
 @dataclass(frozen=True)
@@ -28,12 +32,15 @@ class Compiled:
     log: str
 
 
-def compile_for_h100(source: str, options: tuple[str, ...] = SWEEP_OPTIONS) -> Compiled:
-    flags = [option.encode() for option in (*options, *_FOR_H100)]
+def compile_for(
+    capability: tuple[int, int], source: str, options: tuple[str, ...] = SWEEP_OPTIONS
+) -> Compiled:
+    architecture = "--gpu-architecture=sm_{}{}".format(*capability)
+    flags = [option.encode() for option in (*options, *_OPTIONS, architecture)]
     _, program = nvrtc.nvrtcCreateProgram(source.encode(), b"kernels.cu", 0, [], [])
     (status,) = nvrtc.nvrtcCompileProgram(program, len(flags), flags)
 
-    def text(size, get) -> str:
+    def text(size: Callable, get: Callable) -> str:
         buffer = bytearray(size(program)[1])
         get(program, buffer)
         return buffer.rstrip(b"\0").decode()
@@ -55,7 +62,7 @@ def counts() -> Iterator[Row]:
         for layout in case.layouts[:2]:
             cost = case.model.cost(layout)
             source = sweep_source(grid, holdings, dtype, dtype == np.float32, layout)
-            compiled = compile_for_h100(source)
+            compiled = compile_for(H100, source)
             yield case.row(layout) | {
                 "stages": stages,
                 "launches": cost.launches,
@@ -65,3 +72,24 @@ def counts() -> Iterator[Row]:
                 "spilled bytes": compiled.spilled_bytes,
                 "estimated G cell evaluations/s": estimated_rate(case, layout),
             }
+
+
+def exponential_counts() -> Iterator[Row]:
+    """For one step. Bytes are those of the array operations' operands and results."""
+    sys.path.append(str(Path(__file__).parents[1] / "tests"))
+    from emulator import emulated_cupy
+
+    for name in dict.fromkeys(name for name, _ in FULL.spectral):
+        with emulated_cupy(torch_has_cuda=False) as card:
+            case = ExponentialCase(name, _COUNTED_POINTS)
+            card.operations = card.launches = card.bytes_moved = card.host_reads = 0
+            case.take_steps()
+            cells = math.prod(case.grid.shape[1:])
+            row = {
+                "problem": name,
+                "array operations in an exponential step": card.operations // case.STEPS,
+                "fused launches": card.launches // case.STEPS,
+                "reads by the host": card.host_reads // case.STEPS,
+                "bytes per cell": round(card.bytes_moved / case.STEPS / cells),
+            }
+        yield row

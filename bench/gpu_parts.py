@@ -14,10 +14,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from gpu_optml import solve
 from gpu_optml.backends.cuda.cost import CostModel
 from gpu_optml.backends.cuda.engine import CudaEngine
 from gpu_optml.backends.cuda.holdings import holdings_of
 from gpu_optml.backends.cuda.layout import Layout, Staged, Tiled
+from gpu_optml.backends.spectral.engine import SpectralEngine
 from gpu_optml.backends.sweeps import lasting_arrays
 from gpu_optml.control.fixed_rules import pi_rule
 from gpu_optml.core.plan import Plan
@@ -27,6 +29,7 @@ from gpu_optml.discrete.initial import initial_state
 from gpu_optml.equations.file import Problem
 from gpu_optml.methods import METHODS
 from gpu_optml.methods.chebyshev import stable_reach
+from gpu_optml.methods.exponential import EXPONENTIAL
 
 from .peers import OURS, SOLVERS
 from .peers.measure import REFERENCE_TOLERANCE, Case, Point, next_tolerance
@@ -50,6 +53,8 @@ class Kernel(NamedTuple):
 class Sizes:
     copy_bytes: int
     kernels: list[Kernel]
+    #: The problems and grids on which exponential steps are timed.
+    spectral: list[tuple[str, int]]
     evaluations: int  # in one timing of a kernel
     #: The grids of the study's problem on which each solver runs, the most telling first.
     solvers: dict[str, tuple[int, ...]]
@@ -67,13 +72,26 @@ FULL = Sizes(
         Kernel("gray-scott", 2048, "rkc3", counted=True),
         *(Kernel("travelling-front", 256, method, counted=True) for method in ("rkc3", "bs3")),
         Kernel("travelling-front", 32, "rkc3"),
+        # Two passes; the same under a mask; two fields with a drift; a family of 36.
+        *(Kernel(name, 2048, "rkc3", counted=True) for name in ("pfhub1b", "pfhub1c")),
+        Kernel("keller-segel", 2048, "rkc3", counted=True),
+        Kernel("grain-growth", 512, "rkc3", counted=True),
     ],
+    # Between walls the transforms are products of matrices, and else FFTs.
+    spectral=[("pfhub1b", 512), ("pfhub1b", 2048), (STUDY, 512), (STUDY, 2048)],
     evaluations=1200,
     # torchdiffeq would need many minutes at 512².
     solvers={OURS: (512, 128), "diffrax-bosh3": (512, 128), "torchdiffeq-bosh3": (128,)},
     peer_device="cuda",
 )
-TINY = Sizes(2**16, [Kernel(STUDY, 20, "rkc3")], 8, dict.fromkeys(FULL.solvers, (8,)), "cpu")
+TINY = Sizes(
+    2**16,
+    [Kernel(STUDY, 20, "rkc3")],
+    [("pfhub1b", 16)],
+    8,
+    dict.fromkeys(FULL.solvers, (8,)),
+    "cpu",
+)
 
 
 class KernelCase(NamedTuple):
@@ -89,11 +107,15 @@ class KernelCase(NamedTuple):
     def row(self, layout: Layout) -> Row:
         """Its start."""
         return {
-            "problem": f"{self.problem.name} {'×'.join(map(str, self.grid.shape[:0:-1]))}",
+            "problem": label(self.problem, self.grid),
             "method": self.method.name,
             "dtype": self.dtype.name,
             "layout": f"{layout}" + " (default)" * (layout == self.default),
         }
+
+
+def label(problem: Problem, grid: Grid) -> str:
+    return f"{problem.name} {'×'.join(map(str, grid.shape[:0:-1]))}"
 
 
 def kernel_case(kernel: Kernel) -> KernelCase:
@@ -165,6 +187,54 @@ def _time_evaluation(engine: CudaEngine, case: KernelCase, evaluations: int) -> 
     return min(times)
 
 
+class ExponentialCase:
+    """Takes exponential steps that any problem finds easy."""
+
+    STEPS = 8
+
+    def __init__(self, name: str, points: int) -> None:
+        problem = Problem.load(name).replace(grid=points)
+        self.grid = grid = Grid(problem.description)
+        self.label = label(problem, grid)
+        inner = CudaEngine(grid, initial_state(grid), Goal(0.0, math.inf, 1.0, 1.0))
+        self.engine = SpectralEngine(inner, grid)
+        cursor = self.engine.cursor
+        cursor.stop = math.inf
+        cursor.proposal = cursor.max_step = 0.5 / inner.spectral_radius().value
+        self.take_steps()  # which compiles, and builds up the history
+
+    def take_steps(self) -> None:
+        self.engine.load(Plan(EXPONENTIAL, pi_rule(EXPONENTIAL), self.STEPS))
+        self.engine.run()
+
+
+def exponential(sizes: Sizes, folder: Path) -> Iterator[Row]:
+    """A step's cost in evaluations of rkc3, beside the estimate by which `auto` chooses."""
+    for name, points in sizes.spectral:
+        case, start = ExponentialCase(name, points), perf_counter()
+        case.take_steps()
+        step = (perf_counter() - start) / case.STEPS
+        rival = kernel_case(Kernel(name, points, "rkc3"))
+        engine = CudaEngine(rival.grid, initial_state(rival.grid), case.engine.goal)
+        yield {
+            "problem": case.label,
+            "ms per exponential step": step * 1e3,
+            "in evaluations": step / _time_evaluation(engine, rival, sizes.evaluations),
+            "estimated": round(case.engine.spectral_cost()),
+            "rejected": case.engine.cursor.rejected,
+        }
+
+
+def main_job(sizes: Sizes, folder: Path) -> Iterator[Row]:
+    """As the command line runs it, with `auto` and the learned controller."""
+    for run in ("first", "second"):
+        result = solve(STUDY, grid=sizes.solvers[OURS][0], backend="cupy")
+        yield {"run": run, "methods": ", ".join(result.methods)} | {
+            name: getattr(result, name)
+            for name in ("rhs_evals", "solve_seconds", "training_seconds", "setup_seconds")
+        }
+
+
 def exercise(sizes: Sizes, folder: Path) -> Iterator[Row]:
     """A few attempts of each kind of kernel, for compute-sanitizer to watch."""
     import cupy
@@ -172,7 +242,8 @@ def exercise(sizes: Sizes, folder: Path) -> Iterator[Row]:
     cupy.cuda.set_allocator(None)  # in a pool, a stray index would land in another array
     small = [Kernel(STUDY, 35, "rkc3"), Kernel("gray-scott", 5, "rkf45", "float32")]
     small.append(Kernel("travelling-front", 13, "bs3"))
-    yield from kernels(Sizes(0, small, 1, {}, ""), folder)
+    small += [Kernel("pfhub1c", 12, "rkc3"), Kernel("grain-growth", 4, "bs3")]
+    yield from kernels(Sizes(0, small, [], 1, {}, ""), folder)
 
 
 def solver(name: str, sizes: Sizes, folder: Path) -> Iterator[Row]:
@@ -184,9 +255,9 @@ def solver(name: str, sizes: Sizes, folder: Path) -> Iterator[Row]:
         case, tolerance = Case(STUDY, grid, name, TARGET_ERROR), TARGET_ERROR
         while tolerance and len(case.points) < 3:
             place = "cuda" if name == OURS else sizes.peer_device
-            solve = SOLVERS[name].prepare(problem, tolerance, place)
-            outcome = solve()
-            seconds = min(outcome.seconds, solve().seconds if outcome.seconds < 3 else math.inf)
+            run = SOLVERS[name].prepare(problem, tolerance, place)
+            outcome = run()
+            seconds = min(outcome.seconds, run().seconds if outcome.seconds < 3 else math.inf)
             error = abs(outcome.state - np.load(reference)).max() if reference.exists() else np.nan
             case.points.append(Point(tolerance, float(error), seconds, 0, 0, None, ""))
             yield {
@@ -206,7 +277,7 @@ def solver(name: str, sizes: Sizes, folder: Path) -> Iterator[Row]:
 
 def main(scale: str, folder: str, part: str) -> None:
     arguments = {"full": FULL, "tiny": TINY}[scale], Path(folder)
-    measurements = {"device": device, "kernels": kernels, "exercise": exercise}
+    measurements = {f.__name__: f for f in (device, kernels, exponential, main_job, exercise)}
     for row in solver(part, *arguments) if part in SOLVERS else measurements[part](*arguments):
         print(ROW_MARK + json.dumps(row), flush=True)
 

@@ -38,13 +38,15 @@ def test_the_shares_fit_in_eight_minutes(tmp_path):
 
 def test_a_rehearsal_fills_every_table_and_leaves_the_docs_alone(tmp_path):
     page = gpu.PAGE.read_bytes()
-    parts = ["device", "kernels", "gpu-optml"]
+    parts = ["device", "main_job", "kernels", "exponential", "gpu-optml"]
     assert gpu.main(["--rehearse", "--out", str(tmp_path), "--parts", *parts]) == 0
     report = (tmp_path / "report.md").read_text("utf-8")
     for words in (
         "Emulated GPU",
         "| rkc3 | float64 | staged",
         "deep (default)",
+        "| second | ",
+        "| pfhub1b 16×16 | ",
         "seconds at error 1e-08",
     ):
         assert words in report
@@ -98,3 +100,6 @@ def test_counts_need_no_card(capsys, monkeypatch):
     lines = capsys.readouterr().out.splitlines()
     assert "| rkc3 | float64 | staged | 120 | 136 | 40.1 |" in lines[2]
     assert "| tiled 64×64, 8 deep (default) | 120 | 17 | 9.6 |" in lines[3]
+    name, operations, launches, reads, moved = lines[7].strip("| ").split(" | ")
+    assert (name, launches) == ("pfhub1b", "2")  # a tile takes both passes of an evaluation
+    assert int(reads) <= 3 < int(operations) < 600 and int(moved.replace(",", "")) < 12_000

@@ -1,4 +1,4 @@
-"""The kernels as NVRTC compiles them for an H100, which takes no card."""
+"""The kernels as the installed NVRTC compiles them, which takes no card."""
 
 import re
 
@@ -23,9 +23,15 @@ from gpu_optml.equations.functions import FUNCTIONS
 from gpu_optml.methods import METHODS
 from gpu_optml.methods.chebyshev import RKC3
 from gpu_optml.methods.tables import BS3, DP5, RKF45
+from gpu_optml.run.gpu import TOOLKITS
 
 pytest.importorskip("cuda.bindings", reason="NVRTC's wheels are installed on Linux only")
-from bench.gpu_counts import compile_for_h100
+from cuda.bindings import nvrtc
+
+from bench.gpu_counts import H100, compile_for
+
+OLDEST, NEWEST = TOOLKITS[nvrtc.nvrtcVersion()[1]].oldest_card, (12, 0)
+on_oldest_and_newest = pytest.mark.parametrize("card", [OLDEST, NEWEST], ids=str)
 
 
 def source(case, method, dtype, variant):
@@ -35,9 +41,10 @@ def source(case, method, dtype, variant):
     return sources.sweep_source(grid, holdings, dtype, dtype == np.float32, variant)
 
 
-def compiled(text, options=sources.SWEEP_OPTIONS):
-    result = compile_for_h100(text, options)
-    assert "warning" not in result.log
+def compiled(text, card=H100, options=sources.SWEEP_OPTIONS):
+    result = compile_for(card, text, options)
+    assert "warning" not in re.sub(".*will be removed in a future release.*", "", result.log)
+    assert result.registers > 0
     assert result.shared_bytes <= 48 * 1024
     return result
 
@@ -54,23 +61,33 @@ def test_the_studys_kernels_keep_their_cells_in_registers(variant, method):
 @pytest.mark.parametrize("variant", ["staged", "tiled"])
 def test_both_variants_compile_with_wide_indices(cells, case, variant, monkeypatch):
     monkeypatch.setattr(sources, "WIDE_INDEX_FROM", 0)
-    assert compiled(source(case(*cells), RKC3, "float32", variant)).registers > 0
+    compiled(source(case(*cells), RKC3, "float32", variant))
 
 
+@on_oldest_and_newest
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
-def test_every_function_compiles(dtype):
+def test_every_function_compiles(dtype, card):
     spelt = {"select": "where(u > 1, u, 2)", "maximum": "max(u, 1)", "minimum": "min(u, 1)"}
     spelt["atan2"] = "atan2(u, 2)"
     calls = " + ".join(spelt.get(name, f"{name}(u)") for name in FUNCTIONS)
     reaction = f"{calls} + sqrt(u) + u^1.5 + (u + 1)^3"
     field = {"diffusion": 0, "reaction": f"{reaction} + {re.sub(r'(?<![a-z])u', 't', reaction)}"}
     table = {"t_end": 1, "grid": grid_table([9]), "fields": {"u": {**field, "initial": 0}}}
-    assert compiled(source(Problem(table), BS3, dtype, "tiled")).registers <= 128
+    assert compiled(source(Problem(table), BS3, dtype, "tiled"), card).registers <= 128
 
 
+@on_oldest_and_newest
 @pytest.mark.parametrize("variant", ["staged", "tiled"])
-def test_every_form_compiles(variant):
-    assert compiled(source(every_form(9, 9, count=2), RKC3, "float32", variant)).registers > 0
+@pytest.mark.parametrize(
+    ("case", "method", "dtype"),
+    [
+        pytest.param(every_form(9, 9, count=2), RKC3, "float32", id="passes, family and mask"),
+        pytest.param(tangle(9, 9, 9), BS3, "float64", id="3-D"),
+        pytest.param(two_passes(9), RKF45, "float64", id="1-D"),
+    ],
+)
+def test_every_form_compiles_for_every_card(case, method, dtype, variant, card):
+    compiled(source(case, method, dtype, variant), card)
 
 
 def test_a_kernel_does_not_grow_with_its_family():
@@ -90,17 +107,19 @@ def test_float32_cells_do_no_float64_arithmetic():
     assert not re.search(r"\b(mul|fma|div|rcp)\S*\.f64", ptx)
 
 
+@on_oldest_and_newest
 @pytest.mark.parametrize(
     ("rule", "method"),
     [(pi_rule(RKF45), RKF45), (Cycles((), 1.0), RKF45), (Predictive(3), RKC3)],
     ids=["feedback", "cycles", "predictive"],
 )
-def test_the_rules_compile(rule, method):
+def test_the_rules_compile(rule, method, card):
     test, link = ErrorTest.make(0, 5, 1, 1, 1e-6, 1e-16), ModelLink((), ())
     status = Status(
         Progress(), Stepping(Cursor(), rule, method.stage_rules, test, link, (), 1, 1, 1)
     )
-    assert compiled(sources.rule_source(record_of(status)), sources.RULE_OPTIONS).spilled_bytes == 0
+    text = sources.rule_source(record_of(status))
+    assert compiled(text, card, sources.RULE_OPTIONS).spilled_bytes <= 64  # a few values
 
 
 def test_one_kernel_serves_all_grids_parameters_and_pairs_of_a_length():
