@@ -6,13 +6,13 @@ Sections:
   features  each feature, small and large, from Python and through the command line
   scaling   cell evaluations a second at 250² and 2000², and one thread against two at 512²
   memory    copies of the state that a run holds
-  start     seconds before a new problem starts stepping, with a cold cache and a warm one
   family    the set-up of 36 grains against that of one field, each with an empty cache
 """
 
 import argparse
 import math
 import tempfile
+import tomllib
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -110,7 +110,12 @@ def scaling(shrink: int) -> None:
         ):
             base, other = rate(method, *first), rate(method, *second)
             rows.append((f"{method}, {name}", other, base, other / base))
-    title = "G cell evaluations a second: the study's problem with pi, best of three"
+    cells = 128 // shrink
+    cube = Feature(dimensions=3, boundary="{ gradient = 0 }").text(cells**3, 2000 // shrink)
+    in_3d = _rate(_fastest(2, tomllib.loads(cube), controller="pi", method="rkc3"))
+    base = rate("rkc3", 250, 5000, None)
+    rows.append(("rkc3, 128³ against 250²", in_3d, base, in_3d / base))
+    title = "G cell evaluations a second: Allen-Cahn with pi, best of three"
     print_table(title, ["Comparison", "First", "Second", "Ratio"], rows)
 
 
@@ -118,6 +123,7 @@ def memory(folder: Path, shrink: int) -> None:
     rows, grid = [], 2000 // shrink
     files = {"out": folder / "u.nc", "snapshots": 3, "checkpoint": folder / "run.ckpt"}
     cases = {"default": {}, "snapshots and checkpoints": files, "pi": {"controller": "pi"}}
+    cases |= {method: {"method": method} for method in ("rkc3", "exponential")}
     for name, options in cases.items():
         peak = peak_bytes("allen-cahn", grid=grid, t_end=study_span(grid, 150), **options)
         rows.append((name, peak / 1e6, peak / (8 * grid**2)))
@@ -127,17 +133,6 @@ def memory(folder: Path, shrink: int) -> None:
     rows.append((f"pi, {cells}³", peak / 1e6, peak / (8 * cells**3)))
     title = f"Peak allocations at {grid}², by tracemalloc"
     print_table(title, ["Run", "MB", "Copies of the state"], rows)
-
-
-def start(folder: Path) -> None:
-    (path := folder / "new.toml").write_text(Feature(fields=2).text(2**15, 2000, rate=7))
-    runs = [command_line(path, env={"GPU_OPTML_CACHE": str(folder / "cache")}) for _ in range(2)]
-    rows = [
-        (name, run["setup_seconds"], run["wall_seconds"] - run["solve_seconds"])
-        for name, run in zip(("cold", "cached"), runs, strict=True)
-    ]
-    heads = ["Cache", "setup_seconds", "The whole process, less solving"]
-    print_table("Start-up of a new problem (seconds)", heads, rows)
 
 
 def family(folder: Path, shrink: int) -> None:
@@ -172,7 +167,6 @@ def main(arguments: list[str] | None = None) -> None:
             "features": lambda: features(folder, given.features, given.shrink),
             "scaling": lambda: scaling(given.shrink),
             "memory": lambda: memory(folder, given.shrink),
-            "start": lambda: start(folder),
             "family": lambda: family(folder, given.shrink),
         }
         if unknown := set(given.sections) - sections.keys():

@@ -15,12 +15,16 @@ ROOT = Path(__file__).resolve().parents[1]
 
 
 def command_line(
-    problem: Any, launcher: Sequence[str] = (), env: dict[str, str] | None = None, **options: Any
+    problem: Any,
+    launcher: Sequence[str] = (),
+    env: dict[str, str] | None = None,
+    root: Path = ROOT,
+    **options: Any,
 ) -> dict[str, Any]:
-    """The run's JSON object, with the whole process's `wall_seconds`."""
+    """The run's JSON object, with the whole process's `wall_seconds`. `root` is a checkout."""
     command = [*launcher, sys.executable, "-m", "gpu_optml", *_arguments(problem, options)]
     start = perf_counter()
-    out = subprocess.check_output(command, cwd=ROOT, env=os.environ | (env or {}))
+    out = subprocess.check_output(command, cwd=root, env=os.environ | (env or {}))
     return json.loads(out) | {"wall_seconds": perf_counter() - start}
 
 

@@ -92,7 +92,7 @@ def test_any_grid_and_thread_count_gives_the_array_engines_steps(small_tiles, ca
 
 @pytest.mark.parametrize("cells", [(37,), (16, 9), (5, 4, 7)], ids=str)
 def test_every_way_to_cut_an_attempt_into_sweeps_gives_the_same_step(cells):
-    arguments, counts = prepare(tangle(*cells)), range(3, 3 * tiling.LEVELS[len(cells)] + 3)
+    arguments, counts = prepare(tangle(*cells)), range(3, 3 * tiling._LEVELS[len(cells)] + 3)
     expected = steps_of(array_engine(*arguments), *counts, h=1e-4)
     assert_same_steps(steps_of(CpuEngine(*arguments), *counts, h=1e-4), expected)
 

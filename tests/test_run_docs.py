@@ -8,7 +8,8 @@ from pathlib import Path
 import pytest
 from run_support import ROOT
 
-from bench import features, mpi
+from bench import features, headline, mpi
+from gpu_optml import solve
 from gpu_optml.cli.main import main
 from gpu_optml.cli.parser import make_parser
 from gpu_optml.run.result import Summary
@@ -68,6 +69,20 @@ def test_the_scaling_estimate_in_the_docs_is_the_one_that_is_counted(capsys):
     assert all(row in page("mpi") for row in rows)
 
 
-def test_the_feature_benchmark_prints_both_comparisons_for_each_method(capsys):
+def table_rows(printed):
+    rows = [line.strip("| ").split(" | ") for line in printed.splitlines() if line.startswith("|")]
+    return rows[2:]
+
+
+def test_the_scaling_benchmark_divides_the_rates_that_it_prints(capsys):
     features.main(["scaling", "--shrink", "25"])
-    assert capsys.readouterr().out.count(" against ") == 6
+    rows = table_rows(capsys.readouterr().out)
+    assert {row[0].split(",")[0] for row in rows} == {"rkf45", "bs3", "rkc3"}
+    for _, first, second, ratio in rows:
+        assert float(ratio) == pytest.approx(float(first) / float(second), rel=0.02)
+
+
+def test_the_headline_benchmark_reports_the_runs_own_counts(capsys):
+    headline.main(["grids", "--grids", "16"])
+    ((grid, _, evaluations, _),) = table_rows(capsys.readouterr().out)
+    assert (grid, int(evaluations)) == ("16²", solve(grid=16, backend="numpy").rhs_evals)
