@@ -78,7 +78,7 @@ FULL = Sizes(
         Kernel("grain-growth", 512, "rkc3", counted=True),
     ],
     # Between walls the transforms are products of matrices, and else FFTs.
-    spectral=[("pfhub1b", 512), ("pfhub1b", 2048), (STUDY, 512), (STUDY, 2048)],
+    spectral=[("pfhub1b", 512), ("pfhub1b", 2048), ("swift-hohenberg", 2048)],
     evaluations=1200,
     # torchdiffeq would need many minutes at 512².
     solvers={OURS: (512, 128), "diffrax-bosh3": (512, 128), "torchdiffeq-bosh3": (128,)},

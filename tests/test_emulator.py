@@ -7,6 +7,7 @@ import re
 import subprocess
 import sys
 from pathlib import Path
+from pkgutil import resolve_name
 
 import numpy as np
 import pytest
@@ -119,6 +120,7 @@ def test_dlpack_takes_only_tensors_that_lie_on_the_card(cupy):
 def test_host_tensors_do_not_mix_with_those_on_the_card(card):
     tensor = torch.ones(2).to("cuda:0")
     assert (tensor * torch.tensor(2.0)).device == torch.device("cuda:0")
+    assert tensor.is_cuda and not tensor.is_cpu
     with pytest.raises(RuntimeError, match="same device"):
         tensor + torch.ones(2)
     with pytest.raises(TypeError, match="to numpy"):
@@ -211,7 +213,7 @@ def test_the_stand_in_offers_nothing_that_cupy_lacks():
     private = {"submit", "current"}
     for module, members in OWN.items():
         for name, ours in members.items():
-            real = getattr(importlib.import_module(module), name)
+            real = resolve_name(f"{module}.{name}")
             pairs = [(ours, real)] if inspect.isfunction(ours) else []
             for member in vars(ours).keys() - private if inspect.isclass(ours) else ():
                 if member[0] != "_" or member == "__call__":

@@ -138,3 +138,12 @@ def test_auto_hands_a_stiff_state_on_another_card_to_scipy(cupy, card_count):
     result = solve_ivp(lambda t, y: -rates * y, (0, 1), y0, jac=lambda t, y: -cupy.diag(rates))
     assert result.nlu > 0 and result.y.device.id == device.id
     np.testing.assert_allclose(result.y_last.get(), [np.exp(-1), 0], atol=2e-3)
+
+
+@pytest.mark.parametrize("method", ["auto", "rkc3", "BDF"])
+def test_solve_ivp_leaves_a_tensor_on_its_card(card_count, method):
+    heat, place = Heat(12), torch.device("cuda", card_count - 1)
+    y0 = torch.asarray(heat.exact(0.0), device=place)
+    result = solve_ivp(heat, (0, 0.02), y0, method, [0.01, 0.02], dense_output=True, rtol=1e-5)
+    assert result.y.device == result.sol([0.02, 0.01]).device == place
+    np.testing.assert_allclose(to_host(result.y), heat.exact([0.01, 0.02]), atol=1e-3)

@@ -162,6 +162,9 @@ class Device:
     def __hash__(self):
         return self.id
 
+    def __repr__(self):
+        return f"<CUDA Device {self.id}>"
+
     @property
     def mem_info(self):
         return memGetInfo()

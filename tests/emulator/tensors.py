@@ -41,11 +41,11 @@ def _card_named(device):
     return card.current if device.index is None else device.index
 
 
-def _moved(tensor, target, dtype=None):
+def _moved(tensor, target, dtype=None, copy=False):
     source = card_of(tensor)
     if source is not None and target is None:
         card.read(tensor.numel())
-    return _put(tensor.to(dtype or tensor.dtype, copy=source != target), target)
+    return _put(tensor.to(dtype or tensor.dtype, copy=copy or source != target), target)
 
 
 class _OnTheCard(TorchFunctionMode):
@@ -55,11 +55,14 @@ class _OnTheCard(TorchFunctionMode):
             return torch.device("cuda", card_of(args[0]))
         if function == Tensor.is_cuda.__get__:
             return card_of(args[0]) is not None
+        if function == Tensor.is_cpu.__get__:
+            return card_of(args[0]) is None
         if name == "cpu":
             return _moved(args[0], None)
         if name == "to":
+            copy = kwargs.pop("copy", False)
             device, dtype, *_ = torch._C._nn._parse_to(*args[1:], **kwargs)
-            return _moved(args[0], _card_named(device) if device else card_of(args[0]), dtype)
+            return _moved(args[0], _card_named(device) if device else card_of(args[0]), dtype, copy)
         if kwargs.get("device") is not None and name != "_parse_to":
             target = _card_named(kwargs["device"])
             if target is not None:
