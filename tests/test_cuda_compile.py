@@ -119,7 +119,7 @@ def test_the_rules_compile(rule, method, card):
         Progress(), Stepping(Cursor(), rule, method.stage_rules, test, link, (), 1, 1, 1)
     )
     text = sources.rule_source(record_of(status))
-    assert compiled(text, card, sources.RULE_OPTIONS).spilled_bytes == 0 or card != H100
+    assert compiled(text, card, sources.RULE_OPTIONS).spilled_bytes == 0
 
 
 def test_one_kernel_serves_all_grids_parameters_and_pairs_of_a_length():

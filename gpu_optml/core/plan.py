@@ -20,6 +20,7 @@ class Plan:
     rule: StepRule
     attempts: int
     #: The model's say, which the rule reads: a flat float64 torch tensor on the state's device.
+    #: Once ranks have agreed on it, it is an array of the state's library.
     advice: Array | None = None
     #: The spectral radius to assume. A stabilised method needs it.
     radius: float = 0.0

@@ -4,6 +4,7 @@ import logging
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -19,6 +20,9 @@ from ..discrete.on_arrays import ArrayProgram
 from .gpu import free_for_torch, take_gpu
 from .options import Options
 from .team import Team
+
+if TYPE_CHECKING:
+    from ..backends.mpi.slabs import Slabs
 
 
 @dataclass(frozen=True)
@@ -51,6 +55,18 @@ class Backend:
         from ..backends.cpu.engine import CpuEngine
 
         return CpuEngine(grid, y0, goal, threads, slabs)
+
+    def slab_engine(
+        self, grid: Grid, y0: np.ndarray, goal: Goal, threads: int | None, slabs: "Slabs"
+    ) -> Engine:
+        local = self.fused_engine(grid, y0, goal, threads, slabs)
+        if self.name == "cupy":
+            from ..backends.mpi.on_cards import CudaSlabEngine
+
+            return CudaSlabEngine(local, slabs)
+        from ..backends.mpi.engine import SlabEngine
+
+        return SlabEngine(local, slabs)
 
     def to_device(self, array: np.ndarray) -> Array:
         if self.name == "cupy":

@@ -78,7 +78,7 @@ def _import_cupy() -> Any:
     except ImportError as error:
         if error.name == "cupy":
             raise InputError(
-                "CuPy is not installed: for an NVIDIA card, install the cuda13 or the cuda12 extra"
+                "CuPy is not installed: for an NVIDIA card, `pip install '.[cuda13]'`, or cuda12"
             ) from error
         raise InputError(
             f"CuPy cannot be imported ({_first_line(error.__cause__ or error)}): install the "

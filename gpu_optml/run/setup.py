@@ -92,11 +92,10 @@ def _engine(
         return backend.array_engine(grid, y0, goal)
     if team.size == 1:
         return backend.fused_engine(grid, y0, goal, threads, None)
-    from ..backends.mpi.engine import SlabEngine
     from ..backends.mpi.slabs import Slabs
 
     joined = Slabs(team.comm, slabs, grid.program.wraps(grid.program.dimensions - 1))
-    return SlabEngine(backend.fused_engine(grid, y0, goal, threads, joined), joined)
+    return backend.slab_engine(grid, y0, goal, threads, joined)
 
 
 def _may_take_modes(

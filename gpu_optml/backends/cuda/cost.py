@@ -15,7 +15,7 @@ _MEMORY_BYTES_PER_SECOND, _CACHE_BYTES_PER_SECOND = 3e12, 5e12
 _CACHE_BYTES = 25e6  # half of the level-2 cache, whose two parts may hold the same data
 _OPERATIONS_PER_SECOND = 11e12  # three quarters of the peak in float64
 _MULTIPROCESSORS = 132
-_RULE_SECONDS, _FILL_SECONDS = 3e-6, 0.25e-6  # on one thread: for an attempt, and for each stage
+_RULE_SECONDS, _FILL_SECONDS = 3e-6, 0.15e-6  # on one thread: for an attempt, and for each stage
 _USUAL_STAGES = 120  # of a stabilised step, on a grid that is worth a GPU
 
 

@@ -8,6 +8,7 @@ from contextlib import nullcontext
 from typing import Any
 
 import numpy as np
+from array_api_compat import is_torch_array
 
 from ...core.arrays import Array
 from ...core.plan import Log, Plan
@@ -101,10 +102,15 @@ class CudaEngine(FusedEngine):
         weights = [0.0] * (stages * sweeper.scheme.width)
         self.method.stage_rules.fill(self.cursor, weights)
         self._open_attempt(stages, np.array(weights))
-        for sweep in range(sweeper.sweeps(stages)):
+        return self._sweep_through(self._progress_words)
+
+    def _sweep_through(self, progress: Array) -> list[float]:
+        """The attempt that `progress` has opened. Returns the measures of the slab's own cells."""
+        sweeper = self._sweeper
+        for sweep in range(sweeper.sweeps(self.cursor.stages)):
             stale = sweeper.written_before(sweep) if sweep else list(self.stored().values())
             self.slabs.exchange(stale, self.halo_of(sweeper.depth))
-            sweeper.launch(self._progress_words, sweep)
+            sweeper.launch(progress, sweep)
         return sweeper.read_measures()
 
     def commit(self) -> None:
@@ -113,9 +119,9 @@ class CudaEngine(FusedEngine):
     def load(self, plan: Plan) -> None:
         # If the caller has given torch a stream of its own, it may still be reading the log.
         self._device.synchronize()
-        advice = (1.0,)
-        if plan.advice is not None:
-            advice = self._cupy.from_dlpack(plan.advice.detach().contiguous())
+        advice: Array = (1.0,) if plan.advice is None else plan.advice
+        if is_torch_array(advice):
+            advice = self._cupy.from_dlpack(advice.detach().contiguous())
         link = ModelLink(advice, self._log.samples)
         self._status = Status(self._progress, self._stepping(plan, link, self._log.attempts))
         self._uploads.release()
@@ -128,6 +134,12 @@ class CudaEngine(FusedEngine):
 
     def run(self) -> None:
         self._replayers[self._record].run(self._status, self._packing)
+
+    def run_slab(self, of_all: Callable[[list[float]], list[float]]) -> None:
+        """As `run`, where `of_all` makes a slab's measures into those of the whole grid."""
+        self._replayers[self._record].run_singly(
+            self._status, self._packing, lambda progress: of_all(self._sweep_through(progress))
+        )
 
     def log(self) -> Log:
         attempts, samples = self._log

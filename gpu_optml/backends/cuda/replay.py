@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from ...core.arrays import Array
 from ...core.cursor import RUNNING
 from ..subset.records import Packing
 from ..subset.tree import Record
@@ -43,15 +44,34 @@ class Replayer:
     def run(self, status: Status, packing: Packing) -> None:
         """Follow the plan towards the cursor's stop."""
         c = status.stepping.cursor
-        c.outcome = RUNNING
-        self._words.set(packing.pack())
-        self._begin((1,), (1,), (self._words, self._sweeper.weights))
+        self._start(status, packing)
         while c.outcome == RUNNING:
             t, attempts = c.t, c.attempts
             self._replay(*self._rounds_ahead(status))
             packing.unpack(self._words.get())
             if c.attempts > attempts:
                 self._pace = (c.t - t) / (c.attempts - attempts)
+
+    def run_singly(
+        self, status: Status, packing: Packing, attempt: Callable[[Array], list[float]]
+    ) -> None:
+        """Likewise, but `attempt` launches each attempt's sweeps, and gives its measures."""
+        c, sweeper = status.stepping.cursor, self._sweeper
+        self._start(status, packing)
+        packing.unpack(self._words.get())
+        while c.outcome == RUNNING:
+            self._close_round(sweeper.sweeps(c.stages), sweeper.given(attempt(self._words)))
+            packing.unpack(self._words.get())
+
+    def _start(self, status: Status, packing: Packing) -> None:
+        status.stepping.cursor.outcome = RUNNING
+        self._words.set(packing.pack())
+        self._begin((1,), (1,), (self._words, self._sweeper.weights))
+
+    def _close_round(self, length: int, measuring: tuple[Any, ...]) -> None:
+        covered = np.int64(length), np.int64(self._sweeper.depth)
+        arguments = (self._words, self._sweeper.weights, *covered, *measuring)
+        self._end_round((1,), (RULE_THREADS,), arguments)
 
     def _rounds_ahead(self, status: Status) -> tuple[int, int]:
         """Their length and their number: a little more than it should take to reach the stop."""
@@ -78,12 +98,10 @@ class Replayer:
 
     def _capture(self, length: int, rounds: int) -> Any:
         sweeper = self._sweeper
-        covered = np.int64(length), np.int64(sweeper.depth)
-        arguments = (self._words, sweeper.weights, *covered, *sweeper.measuring)
         with self._capture_stream as stream:
             stream.begin_capture()
             for _ in range(rounds):
                 for ahead in range(length):
                     sweeper.launch(self._words, ahead)
-                self._end_round((1,), (RULE_THREADS,), arguments)
+                self._close_round(length, sweeper.measuring)
             return stream.end_capture()

@@ -83,3 +83,9 @@ class Sweeper:
         """Of the attempt that was closed last."""
         self._measure((1,), (RULE_THREADS,), self.measuring)
         return self._measures.get().tolist()
+
+    def given(self, measures: list[float]) -> tuple[Any, ...]:
+        """In place of `measuring`, for measures that are complete already."""
+        self._measures.set(np.array(measures))
+        partials, _, fields, _ = self.measuring
+        return partials, np.int64(0), fields, self._measures

@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 from array_api_compat import array_namespace
 
-from ...core.arrays import Array, to_host
+from ...core.arrays import Array
 from ...core.engine import spread_indices
 from ...core.error_test import SQUARES
 from ...core.errors import IntegrationError
@@ -39,9 +39,15 @@ class SlabEngine(HostLoopEngine):
 
     def load(self, plan: Plan) -> None:
         # The ranks train equal models, but unlike processors may round differently.
-        advice = None if plan.advice is None else to_host(plan.advice)
-        advice, self.cursor.proposal = self._slabs.comm.bcast((advice, self.cursor.proposal))
-        super().load(replace(plan, advice=advice))
+        self.cursor.proposal = self._slabs.comm.bcast(self.cursor.proposal)
+        if plan.advice is not None:
+            xp = array_namespace(self.state)
+            own = xp.from_dlpack(plan.advice.detach().contiguous())
+            plan = replace(plan, advice=self._slabs.gather_on_device(own)[0])
+        self._load_agreed(plan)
+
+    def _load_agreed(self, plan: Plan) -> None:
+        super().load(plan)
 
     def _switch_to(self, method: Method) -> None:
         with self._counting_setup():
@@ -51,7 +57,11 @@ class SlabEngine(HostLoopEngine):
         self._local.refresh_slope()
 
     def attempt(self) -> list[float]:
-        rows = self._slabs.gather(np.array([*self._local.attempt(), self.cursor.h]))
+        return self._of_all(self._local.attempt())
+
+    def _of_all(self, own: list[float]) -> list[float]:
+        """The whole grid's measures, from this slab's."""
+        rows = self._slabs.gather(np.array([*own, self.cursor.h]))
         if np.ptp(rows[:, -1]):
             raise IntegrationError(
                 self.cursor.t, "the ranks chose different steps: run all on the same software"
@@ -85,11 +95,10 @@ class SlabEngine(HostLoopEngine):
         flat = spread_indices(self.size, np.arange(count))
         field, row, *others = np.array(np.unravel_index(flat, shape))
         mine = (slab.start <= row) & (row < slab.stop)
-        index = tuple(xp.asarray(i[mine]) for i in (field, row - slab.start, *others))
-        values = np.zeros(count)
-        values[mine] = to_host(state[index])
+        index = tuple(xp.asarray(i * mine) for i in (field, row - slab.start, *others))
+        own = xp.where(xp.asarray(mine), state[index], 0)
         # Exact, since all but one term are zero.
-        return xp.asarray(self._slabs.total(values), dtype=state.dtype)
+        return xp.sum(self._slabs.gather_on_device(own), axis=0)
 
     def close(self) -> None:
         self._local.close()

@@ -38,6 +38,14 @@ def mpi_takes_device_memory() -> bool:
     return bool(query and query())
 
 
+def for_mpi(array: Array) -> Array:
+    """The array itself, ready to be sent or filled, or its copy on the host if MPI needs that."""
+    if isinstance(array, np.ndarray) or not mpi_takes_device_memory():
+        return to_host(array)
+    array.device.synchronize()  # MPI knows nothing of CUDA's streams
+    return array
+
+
 class HaloExchange:
     """For arrays like `arrays`, to one depth. All of them travel in one message per neighbour."""
 

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 import numpy as np
 from mpi4py import MPI
 
-from ...core.arrays import Array
+from ...core.arrays import Array, namespace_of
 from ...equations.description import Slab
 from ..fused import WholeGrid
-from .halo import HaloExchange, wait_for
+from .halo import HaloExchange, for_mpi, wait_for
 
 
 class Slabs(WholeGrid):
@@ -30,6 +30,16 @@ class Slabs(WholeGrid):
 
     def largest(self, local: np.ndarray) -> np.ndarray:
         return self.gather(local).max(axis=0)
+
+    def gather_on_device(self, local: Array) -> Array:
+        """A row from each rank. They travel as halos do.
+
+        The call blocks, since some MPIs that are CUDA-aware are not so in non-blocking collectives.
+        """
+        sent = for_mpi(local)
+        rows = namespace_of(sent).empty((self.comm.size, len(sent)), dtype=sent.dtype)
+        self.comm.Allgather(sent, rows)
+        return namespace_of(local).asarray(rows)
 
     def exchange(self, arrays: list[Array], depth: int) -> None:
         key = depth, len(arrays)
