@@ -199,7 +199,7 @@ def test_the_kept_arrays_resume_a_run_bit_for_bit(cupy, variant):
     first = follow(CudaEngine(grid, y0, goal, variant=variant), plan)
     second = CudaEngine(grid, first.state, goal, variant=variant)
     second.use(RKC3)
-    assert set(first.kept()) == {"slope", "carry", "history"}
+    assert set(first.kept()) == {"slope", "carry", "history", "older history"}
     for name, array in first.kept().items():
         second.kept()[name][...] = array
     second.cursor = replace(first.cursor)

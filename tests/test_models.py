@@ -6,7 +6,7 @@ from gpu_optml import solve_ivp
 from gpu_optml.control.leaps.advisor import Advisor
 from gpu_optml.control.leaps.cycles import DAMPING_GAIN, MAX_RUNGS
 from gpu_optml.control.settings import MODEL_NAMES, ControlSettings
-from gpu_optml.control.step_advisor import StepAdvisor
+from gpu_optml.control.step_advisor import ORDERS, TRENDS, StepAdvisor
 from gpu_optml.control.study.shrink import Shrink
 from gpu_optml.core import rules
 from gpu_optml.core.cursor import Cursor
@@ -95,7 +95,8 @@ def test_shrink_waits_for_both_classes_and_then_for_its_window():
 @pytest.mark.parametrize("model", MODEL_NAMES)
 def test_the_models_read_nothing_back_to_the_host(model, monkeypatch):
     """A tensor on the meta device has no values, so reading one raises."""
-    advisors = advisor(model, device="meta"), StepAdvisor(ControlSettings(model=model), 3, "meta")
+    advisors = [StepAdvisor(ControlSettings(model=model), q, 3, "meta") for q in (TRENDS, ORDERS)]
+    advisors.append(advisor(model, device="meta"))
     shrink = Shrink(RKF45, ControlSettings("shrink", model=model))
     monkeypatch.setattr(torch, "from_dlpack", lambda tensor: tensor)  # meta has no memory to share
     # On a GPU these wait for the device, which meta does not show.
