@@ -6,9 +6,8 @@ Sections:
   study    the study's problem on several grids, against every peer
   others   the Brusselator and the 3-D travelling front, against every peer
   gains    `learned` against `pi`, and `fused` against `array`
-  presets  the reaction-diffusion presets at their own size, against py-pde
-  general  the presets with general equations, against py-pde
-  spinodal PFHub 1b, against py-pde and rkstiff's ETD35
+  presets  the reaction-diffusion presets at their own size, against py-pde and the closest peers
+  general  the presets with general equations, against the same
 
 Each solver runs in a fresh process on the same cores (choose them with taskset). Its tolerance
 is varied until its error encloses the one at which all are compared.
@@ -31,17 +30,17 @@ from .peers import OURS, SOLVERS
 from .peers.measure import Case, measure, reference_file
 from .peers.report import report, save
 
-SECTIONS = ("study", "others", "gains", "presets", "general", "spinodal")
+SECTIONS = ("study", "others", "gains", "presets", "general")
 STUDY = "allen-cahn"
 OTHERS = ("brusselator", "travelling-front")
-SPINODAL = "pfhub1b"
 GENERAL = (
-    *(SPINODAL, "pfhub1c", "pfhub2a", "pfhub3a", "pfhub8a", "grain-growth", "swift-hohenberg"),
+    *("pfhub1b", "pfhub1c", "pfhub2a", "pfhub3a", "pfhub8a", "grain-growth", "swift-hohenberg"),
     *("kuramoto-sivashinsky", "keller-segel", "cardiac-spiral"),
 )
 #: To compare at; 1e-6 for the others. Patterns that grow out of a ripple magnify every error.
 ERRORS = {STUDY: 1e-8, **dict.fromkeys(GENERAL, 1e-3)}
 PEERS = [name for name, solver in SOLVERS.items() if solver.module != "ours"]
+CLOSEST = ["etdrk4", "etd35", "cvode", "rkc", "py-pde-euler", "py-pde-numba", "py-pde-jax"]
 RESULTS = Path(__file__).parent / "results"
 _FULL = {"sections": SECTIONS, "grids": (128, 256, 512), "runs": 3, "limit": 60, "budget": math.inf}
 _QUICK = {
@@ -86,16 +85,14 @@ def choose_cases(options: argparse.Namespace) -> list[Case]:
     """Each once, with a problem's cases together and the study's largest grids last."""
     presets = {name: Problem.load(name).description for name in preset_names()}
     sizes = {name: round(each.axes[0].cells / options.shrink) for name, each in presets.items()}
-    py_pde = [name for name in PEERS if name.startswith("py-pde")]
     study = [(STUDY, grid) for grid in sorted(options.grids)]
     others = list(zip(OTHERS, options.other_grids or map(sizes.get, OTHERS), strict=True))
     sections = {
         "study": (study, PEERS),
         "others": (others, PEERS),
         "gains": ([*study[:2], *others], ["pi", "array"]),
-        "presets": ([key for key in sizes.items() if key[0] not in GENERAL], py_pde),
-        "general": ([(name, sizes[name]) for name in GENERAL], py_pde),
-        "spinodal": ([(SPINODAL, sizes[SPINODAL])], [*py_pde, "etd35"]),
+        "presets": ([key for key in sizes.items() if key[0] not in GENERAL], CLOSEST),
+        "general": ([(name, sizes[name]) for name in GENERAL], CLOSEST),
     }
     chosen: dict[tuple[str, int], set[str]] = {}
     for section in options.sections:

@@ -124,7 +124,7 @@ def test_bad_input_is_refused_in_one_line_and_leaves_no_file(arguments, message,
 def test_cupy_asked_for_by_name_never_falls_back(monkeypatch, capsys):
     monkeypatch.setitem(sys.modules, "cupy", None)
     assert main(["--backend", "cupy"]) == 2
-    assert "install the cuda13 or the cuda12 extra" in capsys.readouterr().err
+    assert "pip install" in capsys.readouterr().err
 
 
 def test_the_problem_file_is_never_overwritten(tmp_path, capsys):

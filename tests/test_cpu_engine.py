@@ -235,12 +235,12 @@ def test_vector_functions_are_as_exact_as_numpys(name, dtype):
 
 def test_a_helper_stays_as_long_as_a_plan_runs(small_tiles):
     engine = CpuEngine(*prepare(study(8)), 2)
-    engine._signals[threads.IN_PLAN] = 1
-    engine._wake_helpers()
-    early = wait(engine._helpers, timeout=0.3).done
+    engine.workers.signals[threads.IN_PLAN] = 1
+    engine.workers.wake()
+    early = wait(engine.workers._helpers, timeout=0.3).done
     run(engine, BS3)
     assert not early
-    assert wait(engine._helpers, timeout=60).done
+    assert wait(engine.workers._helpers, timeout=60).done
 
 
 @pytest.fixture

@@ -11,7 +11,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from gpu_optml import InputError, Problem, solve, solve_ivp
-from gpu_optml.backends.cpu.pointwise import CompiledWorkspace
+from gpu_optml.backends.cpu import fft
+from gpu_optml.backends.cpu.workers import Workers
+from gpu_optml.backends.spectral.compiled import CompiledWorkspace
 from gpu_optml.backends.spectral.on_arrays import ArrayWorkspace
 from gpu_optml.control import change_over
 from gpu_optml.core.spectral import Outcome
@@ -60,7 +62,9 @@ def exact_phi(m, z):
 def test_phi_keeps_its_digits_at_any_size(kind):
     z = np.concatenate([[0.0, -1.0, 1.0, 3.0], -np.logspace(-12, 9, 60), np.linspace(-2, 2, 20)])
     z = z * np.exp(1.2j) if kind == "complex" else z
-    space = CompiledWorkspace(1, np.errstate) if kind == "compiled" else ArrayWorkspace(z)
+    space = (
+        CompiledWorkspace(Workers(1, 3), np.errstate) if kind == "compiled" else ArrayWorkspace(z)
+    )
     given, *results = (space.zeros(z.shape, kind == "complex") for _ in range(8))
     given[...] = z
     space.apply(all_phis, (), [given], results)
@@ -94,12 +98,54 @@ def test_a_transform_diagonalises_the_stencil_with_its_walls(kinds, cells, way):
     np.testing.assert_allclose(transform.backward(modes), rate, atol=1e-10 * abs(rate).max())
 
 
+@settings(max_examples=60, derandomize=True, deadline=None)
+@given(
+    st.lists(
+        st.tuples(
+            st.sampled_from([*ENDS, "Hartley"]), st.sampled_from([*range(1, 17), 30, 64, 91])
+        ),
+        min_size=1,
+        max_size=3,
+    ),
+    st.integers(1, 3),
+)
+def test_the_compiled_transform_is_that_of_the_libraries(axes, threads):
+    waves, shape = [kind for kind, _ in axes], tuple(cells for _, cells in reversed(axes))
+    padded = np.full((*shape[:-1], shape[-1] + 19), np.nan)
+    values = padded[..., : shape[-1]]
+    values[...] = np.random.default_rng(0).standard_normal(shape)
+    space = CompiledWorkspace(Workers(threads, 2 * threads), np.errstate)
+    transform, modes, back = space.transform(waves, shape), space.zeros(shape), space.zeros(shape)
+    assert isinstance(transform, fft.CompiledTransform)
+    transform.forward(values, modes)
+    transform.backward(modes, back)
+    expected = transforms.Transform(waves, np, values, 1).forward(values.copy())
+    np.testing.assert_allclose(modes, expected, rtol=0, atol=1e-12)
+    np.testing.assert_allclose(back, values, rtol=0, atol=1e-13)
+    rows = np.lib.stride_tricks.as_strided(back, (*shape[:-1], -(-shape[-1] // 8) * 8))
+    assert not rows[..., shape[-1] :].any()
+
+
 CASES = {
-    "walls that vary": problem(field("laplace(u) + u - u^3", walls(ENDS[1:3], "sin(30*t + x + y)")), (13, 70)),
-    "three dimensions": problem(field("laplace(u) - u^2", walls([ENDS[0], "periodic", ENDS[3]], 0.5)), (7, 6, 5)),
+    "walls that vary": problem(
+        field("laplace(u) + u - u^3", walls(ENDS[1:3], "sin(30*t + x + y)")), (13, 70)
+    ),
+    "three dimensions": problem(
+        field("laplace(u) - u^2", walls([ENDS[0], "periodic", ENDS[3]], 0.5)), (7, 6, 5)
+    ),
     "Swift-Hohenberg": problem(field("0.3*u - 1e-4*laplace(200*u + laplace(u)) - u^3"), (12, 9), 1),
-    "Kuramoto-Sivashinsky": problem(field("-dx(u^2/2) - laplace(u/50 + laplace(u)/1e4)", "periodic"), (48,), 1),
-    "Korteweg-de Vries": problem(field("-u*dx(u) - 1e-3*dx(laplace(u))", "periodic", "cos(2*pi*x)"), (48,), 0.3),
+    "Kuramoto-Sivashinsky": problem(
+        field("-dx(u^2/2) - laplace(u/50 + laplace(u)/1e4)", "periodic"), (48,), 1
+    ),
+    "slanted diffusion": problem(
+        field("laplace(u) + dx(dy(u)) - u^3", "periodic", "sin(2*pi*(x + y))"), (9, 8), 0.01
+    ),
+    "a prime number of cells": problem(
+        field("laplace(u) - u^3", walls(["periodic", ENDS[1]])), (17, 67), 0.01
+    ),
+    "Korteweg-de Vries": problem(
+        field("-u*dx(u) - 1e-3*dx(laplace(u))", "periodic", "cos(2*pi*x)"), (48,), 0.3
+    ),
     "unlike fields": problem(
         {
             "u": field("laplace(u) - u*v + w", {"value": 1}),
@@ -110,8 +156,10 @@ CASES = {
     ),
     "a family": problem(field("i*laplace(u) + u*(1 - sum(u^2))", initial="cos(i*pi*x)", count=3)),
     "a switch": problem(field("laplace(u) - u^3 + 90*x*(0.04 < t < 0.0401)")),
-    "a moving pulse": problem(field("laplace(u) + 2e3*exp(-(20*x - 4e4*(t - 0.077))^2)", initial=0)),
-}  # fmt: skip
+    "a moving pulse": problem(
+        field("laplace(u) + 2e3*exp(-(20*x - 4e4*(t - 0.077))^2)", initial=0)
+    ),
+}
 
 
 @pytest.mark.parametrize("name", CASES)

@@ -77,8 +77,9 @@ def test_masks_families_monitors_and_snapshots(last_card, machine):
 
 
 @pytest.mark.parametrize("walls", [("gradient", "gradient"), ("value", "gradient")])
-def test_an_axis_too_long_for_a_matrix_takes_the_fft(cupy, last_card, walls, monkeypatch):
-    values, waves = np.random.default_rng(0).random((4, 5, 6)), ["periodic", walls, "periodic"]
+@pytest.mark.parametrize("periodic", ["Fourier", "Hartley"])
+def test_an_axis_too_long_for_a_matrix_takes_the_fft(cupy, last_card, walls, periodic, monkeypatch):
+    values, waves = np.random.default_rng(0).random((4, 5, 6)), ["Fourier", walls, periodic]
     expected = transforms.Transform(waves, np, values, 1).forward(values.copy())
     monkeypatch.setattr(transforms, "_LARGEST_MATRIX", 0)
     like = cupy.asarray(values)

@@ -211,7 +211,12 @@ def test_an_old_checkpoint_resumes_from_the_finished_files_to_a_new_name(stopped
 
 
 def test_a_resumed_run_takes_its_old_options_but_no_new_ones(stopped):
-    for change in ({"rtol": 1e-3}, {"method": "dp5"}, {"out": stopped / "u.npy"}, {"plot": "p.png"}):
+    for change in (
+        {"rtol": 1e-3},
+        {"method": "dp5"},
+        {"out": stopped / "u.npy"},
+        {"plot": "p.png"},
+    ):
         with pytest.raises(InputError, match="cannot add or change"):
             resume(stopped / "run.ckpt", **change)
     assert resume(stopped / "run.ckpt", problem="allen-cahn", **SHORT).t == 1

@@ -37,6 +37,10 @@ class Sweep:
         }
 
 
+#: Leaves the slope at the state, if its weights are zero.
+SLOPE_ALONE = Sweep((Stage(STATE, ()),), True, False, left=(Operand("stage slope", 0),))
+
+
 @dataclass(frozen=True, eq=False)
 class SweepTable:
     """All the sweeps of a scheme, at `depth` stages each but for an attempt's last."""
@@ -45,8 +49,6 @@ class SweepTable:
     last_row: int
     #: By `sweep_key`.
     sweeps: dict[int, Sweep]
-    #: Gives the slope at the state, if the old slope is zero and so are all weights.
-    slope_alone: Sweep
 
     @property
     def bank_size(self) -> int:
@@ -72,9 +74,7 @@ def sweep_table(scheme: Scheme, depth: int) -> SweepTable:
         for done in range(0, count, depth):
             if (key := sweep_key(done, count, depth, last_row)) not in sweeps:
                 sweeps[key] = _cut(scheme.stages(count), done, min(done + depth, count))
-    terms = len(scheme.stages(scheme.counts[0])[-1].terms)
-    alone = Sweep((Stage(SLOPE, (SLOPE,) * terms),), opens=False, closes=True)
-    return SweepTable(depth, last_row, sweeps, alone)
+    return SweepTable(depth, last_row, sweeps)
 
 
 def _cut(stages: tuple[Stage, ...], start: int, stop: int) -> Sweep:

@@ -5,7 +5,7 @@ at their length promises a gain, and stay for as long as they beat the pace that
 """
 
 import math
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 from ..core.arrays import Array
@@ -20,12 +20,15 @@ from .settings import ControlSettings
 # In attempts.
 _TRIAL = 16  # the order and the step take about this many to rise
 _SHORTEST_STAY = 150  # before the other methods get a trial of their own
-_SHORTEST_RETURN = 16
+_SHORTEST_RETURN = 8
+_WATCHFUL_PLAN = 4  # while the gain is at least _NEAR, and the steps' cost is _RISING
+_NEAR, _RISING = 0.3, 1.15
+_RISK = 2 * _TRIAL  # that the promise must outweigh, as the trial may fail
 _PROMISE = 1.2  # the least gain that is worth a trial
 _STILL_GROWING = 1.3  # from step to step
 _PATIENCE = 0.8  # of the pace to beat, early in a trial
 # To repay loading the transforms, a change must save as much as this many steps of one value,
-_LEAST_SAVING = 8e5
+_LEAST_SAVING = 4e5
 _STEP_VALUES = 12_000  # where each step counts as this many values more.
 _LEAST_COST = 8  # of a step, in evaluations
 _FIRST_STEP = 0.03  # of the last one, since the first is of first order
@@ -61,14 +64,17 @@ class ChangeOver:
         return self._running.accuracy
 
     def plan(self, cursor: Cursor, sensors: Sensors) -> Plan:
+        gain = 0.0
         if self._stay.is_exponential:
             self._review_exponential(cursor, sensors)
         elif self._stay.attempts >= _SHORTEST_RETURN:
-            self._review_explicit(cursor, sensors)
+            gain = self._review_explicit(cursor, sensors)
         stay = self._stay
         stay.start, stay.evaluations_before = cursor.t, cursor.evaluations
         if not stay.is_exponential:
-            return self._explicit.plan(cursor, sensors)
+            plan = self._explicit.plan(cursor, sensors)
+            is_near = gain > _NEAR and cursor.stages > _RISING * stay.step_cost
+            return replace(plan, attempts=min(plan.attempts, _WATCHFUL_PLAN)) if is_near else plan
         self._cost = sensors.spectral_cost()
         return self._exponential.plan(cursor, sensors, max(_TRIAL - stay.attempts, 0))
 
@@ -99,19 +105,21 @@ class ChangeOver:
     def _running(self) -> Auto | Learned:
         return self._exponential if self._stay.is_exponential else self._explicit
 
-    def _review_explicit(self, cursor: Cursor, sensors: Sensors) -> None:
+    def _review_explicit(self, cursor: Cursor, sensors: Sensors) -> float:
+        """Returns the gain that exponential steps promise; 0 if they are out of the question."""
         stay = self._stay
         # Most runs quicken as they go, so the present pace overrates the work that is left.
         left = (sensors.t_end - cursor.t) / stay.pace / 2 if stay.pace else 0.0
         size = sensors.size + _STEP_VALUES
         if stay.work < stay.next_trial or left * size < _LEAST_COST * _LEAST_SAVING:
-            return
+            return 0.0
         cost = sensors.spectral_cost()
-        gain = stay.step_cost * _length_ratio(sensors.rtol) / cost
-        if gain > _PROMISE and (left / cost * (1 - 1 / gain) - _TRIAL / 2) * size > _LEAST_SAVING:
+        gain = max(stay.step_cost, cursor.stages) * _length_ratio(sensors.rtol) / cost
+        if gain > _PROMISE and (left / cost * (1 - 1 / gain) - _RISK) * size > _LEAST_SAVING:
             self._exponential.restart()
             cursor.proposal = _FIRST_STEP * cursor.h
             self._change(wait=max(3 * stay.work, _SHORTEST_STAY * cost))
+        return gain
 
     def _review_exponential(self, cursor: Cursor, sensors: Sensors) -> None:
         stay, cost = self._stay, sensors.spectral_cost()

@@ -55,14 +55,13 @@ class Modes(Protocol):
 
     def zeros(self) -> Array: ...
 
-    def forward(self, values: Array, into: Array) -> None: ...
+    @property
+    def forward(self) -> Callable[[Array, Array], None]:
+        """From values on the grid, into an array of `zeros()`."""
 
     @property
     def keep_real(self) -> Callable[[Array], None]:
         """Makes modes exactly those of a real array."""
-
-    def backward(self, modes: Array) -> Array:
-        """It may overwrite `modes`, and its next call the result."""
 
 
 class SpectralSystem(Protocol):
@@ -72,17 +71,18 @@ class SpectralSystem(Protocol):
     def modes(self) -> Sequence[Modes]: ...
 
     def slopes(self, t: float) -> Array:
-        """At the values that `place` was last given."""
+        """At the modes that `place` was last given."""
 
-    def place(self, field: int, values: Array) -> None: ...
+    def place(self, field: int, modes: Array) -> None: ...
 
     def place_results(self) -> None:
         """Of all fields, once they are measured."""
 
-    def measure(self, field: int, error: Array) -> list[float]:
-        """Adds the error to the field's placed values, which makes them the attempt's result.
+    def measure(self, field: int, modes: Array) -> list[float]:
+        """Adds an error to the field's placed values, which makes them the attempt's result.
 
-        Returns its sum of squared errors and its peaks, as `error_test` has them.
+        Returns its sum of squared errors and its peaks, as `error_test` has them. It may
+        overwrite the error's `modes`.
         """
 
 

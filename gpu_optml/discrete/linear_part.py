@@ -39,8 +39,7 @@ class LinearPart:
 
     @property
     def is_real(self) -> bool:
-        stencil = dict(self.weights)
-        return _are_equal(stencil, _mirrored(stencil, range(len(self.waves))))
+        return "Fourier" not in self.waves
 
     def eigenvalues(self, shape: tuple[int, ...]) -> np.ndarray:
         """In the layout of `transforms`, for a field of this shape."""
@@ -100,6 +99,8 @@ class _Finder:
             if equation.walls[axis] != PERIODIC:  # only a symmetric stencil is diagonal there
                 stencil = _sum((0.5, stencil), (0.5, _mirrored(stencil, [axis])))
             waves.append(self._waves(axis) if any(offset[axis] for offset in stencil) else "none")
+        if not all(_are_equal(stencil, _mirrored(stencil, [i])) for i in range(len(waves))):
+            waves = ["Fourier" if kind == "Hartley" else kind for kind in waves]
         self._check_ghosts(rate, stencils, waves)
         if (growth := math.fsum(stencil.values())) > 0 and not self._is_linear:
             # As in u - u³: what saturates the growth would be stiffer alone than with it.
@@ -131,7 +132,7 @@ class _Finder:
     def _waves(self, axis: int) -> Waves:
         walls = self._equation.walls[axis]
         if not isinstance(walls, tuple):
-            return "periodic" if self._program.wraps(axis) else ("gradient", "gradient")
+            return "Hartley" if self._program.wraps(axis) else ("gradient", "gradient")
         return walls[0].kind, walls[1].kind
 
     def _check_ghosts(

@@ -64,7 +64,7 @@ def predict(maths: Maths, numbers: Sequence[Any], values: Sequence[Any]) -> Outc
     decay, *phi = phis(maths, numbers[0] * eigenvalue)
     sums = [_combined(row, past) for row in _rows(numbers[1:], len(past))]
     prediction = decay * state + _combined(phi[: len(sums)], sums)
-    return Outcome([prediction, prediction])
+    return Outcome([prediction])
 
 
 def correct(maths: Maths, numbers: Sequence[Any], values: Sequence[Any]) -> Outcome:
@@ -84,19 +84,22 @@ def _remainder(maths: Maths, numbers: Sequence[Any], values: Sequence[Any]) -> O
 
 def _integrals(nodes: Sequence[float], h: float) -> np.ndarray:
     """For the product that vanishes at the first 0, 1, … nodes: the φ's weights in its integral."""
-    products = np.zeros((_PHIS + 1, _PHIS))
-    products[0, 0] = 1.0
+    products = [[1.0] + [0.0] * (_PHIS - 1)] * (_PHIS + 1)
     for j, node in enumerate(nodes):
-        products[j + 1] = -node * products[j]
-        products[j + 1, 1:] += products[j, :-1]
-    return products * (h * _FACTORIALS)
+        last = products[j]
+        products[j + 1] = [low - node * own for low, own in zip([0.0, *last], last, strict=False)]
+    return np.array(products) * (h * _FACTORIALS)
 
 
 def _divided_differences(nodes: Sequence[float]) -> np.ndarray:
     """Over the first 1, 2, … nodes: the weights on the values there."""
-    gaps = np.subtract.outer(nodes, nodes) + np.eye(len(nodes))
     weights = np.zeros((_PHIS + 1, _PHIS))
-    weights[: len(nodes), : len(nodes)] = np.tril(1 / np.cumprod(gaps, axis=1).T)
+    row: list[float] = []
+    for j, node in enumerate(nodes):
+        gaps = [node - earlier for earlier in nodes[:j]]
+        row = [-weight / gap for weight, gap in zip(row, gaps, strict=True)]
+        row.append(1.0 / math.prod(gaps))
+        weights[j, : j + 1] = row
     return weights
 
 
@@ -170,10 +173,9 @@ class ExponentialStepper:
         weights = integrals[:order].T @ _divided_differences(nodes)[:order]
         numbers = [c.h, *weights[:HIGHEST_ORDER, :HIGHEST_ORDER].ravel().tolist()]
         for i, field in enumerate(self._fields):
-            modes, scratch = field.modes, field.fresh
-            inputs = [modes.eigenvalues, field.state, *field.past]
-            self._apply(predict, numbers, inputs, [field.result, scratch])
-            system.place(i, modes.backward(scratch))
+            inputs = [field.modes.eigenvalues, field.state, *field.past]
+            self._apply(predict, numbers, inputs, [field.result])
+            system.place(i, field.result)
 
         slopes = system.slopes(c.time_at(1.0))
         terms = np.hstack([integrals, _divided_differences([1.0, *nodes])])
@@ -184,13 +186,13 @@ class ExponentialStepper:
             modes.forward(slopes[i, ...], field.fresh)
             inputs = [modes.eigenvalues, field.result, field.fresh, *field.past]
             sizes = self._apply(correct, numbers, inputs, [field.result, scratch])
-            own = system.measure(i, modes.backward(scratch))
+            own = system.measure(i, scratch)
             measures[SQUARES] += own[SQUARES]
             measures += own[ERROR:]
             nearby.append(
                 [own[ERROR] * math.sqrt(s / sizes[1]) if sizes[1] else 0.0 for s in sizes]
             )
-        lower, error, higher = np.max(nearby, axis=0).tolist()
+        lower, error, higher = map(max, zip(*nearby, strict=True))
         c.lower_order = lower / error if error > 0 and order > 1 else math.inf
         can_rise = order < min(len(nodes), HIGHEST_ORDER)
         c.higher_order = higher / error if error > 0 and can_rise else math.inf

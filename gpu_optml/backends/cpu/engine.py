@@ -1,9 +1,5 @@
 """The fused CPU engine: a whole plan per call, on vector instructions and threads."""
 
-import ctypes
-import os
-from collections.abc import Callable
-from concurrent.futures import Future, ThreadPoolExecutor
 from functools import cache
 from typing import Any
 
@@ -17,50 +13,22 @@ from ...core.system import Goal, Method
 from ...discrete.grid import Grid
 from ..fused import FusedEngine, WholeGrid
 from ..subset.records import Packing
-from ..subset.to_llvm import llvm_module
-from ..subset.translate import Unit
 from ..subset.tree import Record, record_of
-from ..sweeps import lasting_arrays, sweep_table
+from ..sweeps import SLOPE_ALONE, lasting_arrays, sweep_table
 from . import threads, tiling
-from .cache import compiled
-from .job import CompiledJob, Pinned
-from .memory import aligned_zeros, state_buffer
+from .job import CompiledJob
+from .memory import state_buffer
+from .native import Pinned, address_of, native
 from .records import Job
+from .workers import Workers, available_cores, drivers
 
+_SLOPE = 1  # among the arrays
 _SKEW = 13  # lines: arrays that start alike within a page would compete for the same cache sets
-
-
-def available_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
-def _native(functions: dict[Callable[..., None], list[Record]]) -> dict[str, Any]:
-    """Compiles functions for these types of their records. Every argument is then a word."""
-
-    def build() -> Any:
-        unit = Unit()
-        return llvm_module(unit, {f.__name__: unit.add(f, types) for f, types in functions.items()})
-
-    address = compiled([(f.__name__, types) for f, types in functions.items()], build)
-    return {
-        f.__name__: ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * f.__code__.co_argcount)(
-            address(f.__name__)
-        )
-        for f in functions
-    }
-
-
-@cache
-def _drivers() -> dict[str, Any]:
-    job = [record_of(Job)]
-    return _native(
-        {threads.sweep: job, threads.attempt: job, threads.commit: job, threads.assist: []}
-    )
 
 
 @cache
 def _plan_runner(stepping: Record) -> Any:
-    return _native({threads.run_plan: [stepping, record_of(Job)]})["run_plan"]
+    return native({threads.run_plan: [stepping, record_of(Job)]})["run_plan"]
 
 
 class CpuEngine(FusedEngine):
@@ -82,17 +50,14 @@ class CpuEngine(FusedEngine):
         #: As `Job.arrays`. The job in use takes it over.
         self._arrays = np.array([self._allocate()])
         self.stored()["state"][...] = y0
+        self._reach = self.halo_of(stages=1)
         self._jobs: dict[Method, CompiledJob] = {}
         self._runners: dict[tuple[type, type], Any] = {}
 
         shares = tiling.share_count(grid, self.dtype, self.threads)
-        self._signals = aligned_zeros(threads.LINE * (1 + shares), np.dtype(np.int64))
-        self._signals[[threads.THREADS, threads.SHARES]] = self.threads, shares
-        self._signals_at = self._signals.ctypes.data
-        self._pool = ThreadPoolExecutor(max(self.threads - 1, 1))
-        self._helpers: list[Future | None] = [None] * (self.threads - 1)
         with self.setting_up():
-            self._drivers = _drivers()
+            self.workers, self._drivers = Workers(self.threads, shares), drivers()
+        self._signals_at = self.workers.signals_at
 
     def stored(self) -> dict[str, np.ndarray]:
         names = ["state"] if self.method is None else [array.kind for array in self._job.lasting]
@@ -118,19 +83,17 @@ class CpuEngine(FusedEngine):
         for address in job.arrays[shared : len(job.lasting)].tolist():
             self._buffers[address][...] = 0  # a weight of 0 would not undo a NaN
         self._arrays = job.arrays
-        self._signals[threads.JOB] = job.address
+        self.workers.signals[threads.JOB] = job.address
 
     def refresh_slope(self) -> None:
-        job, stored = self._job, self.stored()
-        stored["slope"][...] = 0
+        job = self._job
         job.weights[: job.record.width] = 0
         job.weights[TIME] = self._slope_time()
-        self.slabs.exchange([stored["state"]], self.halo_of(stages=1))
-        self._drivers["sweep"](
-            job.address, self._signals_at, job.schedules[job.sweeps.slope_alone], 0
-        )
-        old, new = 1, len(job.lasting) + job.sweeps.bank_size + 1
-        self._arrays[[old, new]] = self._arrays[[new, old]]
+        self.slabs.exchange([self._buffers[self._arrays.item(0)]], self._reach)
+        self.workers.wake()
+        self._drivers["sweep"](job.address, self._signals_at, job.schedules[SLOPE_ALONE], 0)
+        arrays, bank = self._arrays, len(job.lasting)
+        arrays[_SLOPE], arrays[bank] = arrays[bank], arrays[_SLOPE]
         self.cursor.evaluations += 1
 
     def attempt(self) -> list[float]:
@@ -143,7 +106,7 @@ class CpuEngine(FusedEngine):
             sweep, bank = job.sweeps.at(done, count), len(job.lasting)
             stale = self._arrays[bank : bank + len(sweep.taken)] if done else self._arrays[:bank]
             self.slabs.exchange([self._buffers[a] for a in stale.tolist()], self.halo_of(depth))
-            self._wake_helpers()
+            self.workers.wake()
             self._drivers["sweep"](job.address, self._signals_at, job.schedules[sweep], done)
         return job.measures.tolist()
 
@@ -165,12 +128,9 @@ class CpuEngine(FusedEngine):
         self._run_plan = self._runners[kinds]
 
     def run(self) -> None:
-        self._wake_helpers()
-        words, attempt = (
-            self._packing.pack(),
-            ctypes.cast(self._drivers["attempt"], ctypes.c_void_p),
-        )
-        self._run_plan(words.ctypes.data, self._job.address, self._signals_at, attempt.value)
+        self.workers.wake()
+        words, attempt = self._packing.pack(), address_of(self._drivers["attempt"])
+        self._run_plan(words.ctypes.data, self._job.address, self._signals_at, attempt)
         self._packing.unpack(words)
 
     def log(self) -> Log:
@@ -179,7 +139,7 @@ class CpuEngine(FusedEngine):
         )
 
     def close(self) -> None:
-        self._pool.shutdown(wait=False)
+        self.workers.close()
 
     def _compile(self, method: Method) -> CompiledJob:
         program, scheme = self.grid.program, method.scheme
@@ -192,12 +152,3 @@ class CpuEngine(FusedEngine):
         buffer = state_buffer(self.grid, self.dtype, _SKEW * len(self._buffers))
         self._buffers[buffer.ctypes.data] = buffer
         return buffer.ctypes.data
-
-    def _wake_helpers(self) -> None:
-        for i, helper in enumerate(self._helpers):
-            if helper is None or helper.done():
-                self._helpers[i] = self._pool.submit(self._assist, i + 1)
-
-    def _assist(self, thread: int) -> None:
-        """As a method, it keeps the engine's memory alive for as long as it polls."""
-        self._drivers["assist"](self._signals_at, thread)

@@ -1,7 +1,6 @@
 """Sets one method up on one grid: compiles its kernels, and fills in the drivers' records."""
 
 import math
-from typing import Any
 
 import numpy as np
 
@@ -11,12 +10,12 @@ from ...core.system import Goal
 from ...discrete.grid import Grid
 from ...equations.operators import member_sum
 from ...equations.printer import Printer
-from ..subset.records import Packing
-from ..sweeps import Sweep, SweepTable
+from ..sweeps import SLOPE_ALONE, Sweep, SweepTable
 from . import tiling
 from .cache import compiled
 from .loop_nest import nest_loops
 from .memory import aligned_zeros, padded_tables, row_padding
+from .native import Pinned
 from .pipeline import Form, Pipeline, lay_out
 from .records import AXIS_ROLES, VECTOR_BYTES, WORD_BYTES, Axis, Geometry, Job, Schedule
 from .row_kernels import kernel_module
@@ -24,22 +23,6 @@ from .threads import LINE
 from .tile import LEVEL_BYTES, whole_vectors
 
 _BYTE, _INT64 = np.dtype(np.uint8), np.dtype(np.int64)
-
-
-class Pinned:
-    """Gives the addresses of arrays and records, and keeps them alive."""
-
-    def __init__(self) -> None:
-        self._held: list[Any] = []
-
-    def __call__(self, values: Any) -> int:
-        """A list of whole numbers becomes int64, and one of floats float64."""
-        array = np.ascontiguousarray(values)
-        self._held.append(array)
-        return array.ctypes.data
-
-    def record(self, record: Any) -> int:
-        return self(Packing(record, self).pack())
 
 
 class CompiledJob:
@@ -58,7 +41,7 @@ class CompiledJob:
         lag = int(grid.program.dimensions > 1 and grid.program.couples(grid.program.dimensions - 1))
         pipelines = {
             sweep: lay_out(sweep, lasting, sweeps.bank_size, nest.groups, lag)
-            for sweep in (*sweeps.sweeps.values(), sweeps.slope_alone)
+            for sweep in (*sweeps.sweeps.values(), SLOPE_ALONE)
         }
         forms = sorted({step.form for each in pipelines.values() for step in each.steps})
         address = compiled(

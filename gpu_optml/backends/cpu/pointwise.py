@@ -1,12 +1,7 @@
 """Compiles pointwise formulas, each into one trip through its arrays, on vectors and threads."""
 
-import ctypes
-import math
-from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager
-from functools import cache
-from itertools import pairwise
+from collections.abc import Callable
+from functools import cache, reduce
 from typing import Any
 
 import numpy as np
@@ -16,78 +11,35 @@ from ...core.spectral import Formula
 from ..subset.to_llvm import DOUBLE, I64, POINTER, word_at
 from . import vector_math
 from .cache import compiled
-from .memory import aligned_zeros
 from .records import LINE_BYTES, VECTOR_BYTES, WORD_BYTES
 from .vectors import Lanes, Vector
+from .workers import Workers
 
 _LANES, _LINE = VECTOR_BYTES // WORD_BYTES, LINE_BYTES // WORD_BYTES
 _MOST_TOTALS = 8
-_SKEW = 5  # cache lines between the starts of arrays, within a page
-_VALUES_PER_THREAD = 30_000  # with fewer, waking a thread takes longer than the work
+# A kernel's record: its arrays' length in cache lines, and where the rest is.
+_LINES, _NUMBERS, _TOTALS, _ARRAYS = range(4)
 _VANISHING = 80.0  # a decay by e to this leaves nothing that any tolerance could ask for
 
 
-class CompiledWorkspace:
-    """An array is a view of a flat buffer, whose rows are padded with zeros.
+class PointwiseKernel:
+    """A formula, for this many numbers, inputs and outputs."""
 
-    The padding is an odd number of cache lines, which keeps a transform along a slow axis from
-    fighting over a few cache sets. A complex array is worked on as its real and imaginary parts.
-    """
+    def __init__(
+        self, formula: Formula, numbers: int, inputs: int, outputs: int, workers: Workers
+    ) -> None:
+        self._task, self._squares, self._peaks = _kernel(formula, numbers, inputs)
+        self._numbers, self._totals = np.zeros(numbers), np.zeros((workers.shares, _MOST_TOTALS))
+        self._record = np.zeros(_ARRAYS + inputs + outputs, np.int64)
+        self._record[[_NUMBERS, _TOTALS]] = self._numbers.ctypes.data, self._totals.ctypes.data
+        self._workers, self._address = workers, self._record.ctypes.data
 
-    xp = np
-
-    def __init__(self, threads: int, setting_up: Callable[[], AbstractContextManager]) -> None:
-        self._threads, self._pool = threads, ThreadPoolExecutor(max(threads - 1, 1))
-        self._setting_up, self._made = setting_up, 0
-        self._addresses: dict[int, int] = {}  # of its arrays, by identity: NumPy is slow to tell
-
-    def zeros(self, shape: tuple[int, ...], is_complex: bool = False) -> np.ndarray:
-        row = shape[-1] * (1 + is_complex)
-        pitch = (-(-row // _LINE) | 1) * _LINE
-        self._made += 1
-        buffer = aligned_zeros(math.prod(shape[:-1]) * pitch, np.dtype(float), _SKEW * self._made)
-        padded = buffer.view(complex if is_complex else float).reshape(*shape[:-1], -1)
-        array = padded[..., : shape[-1]]
-        self._addresses[id(array)] = buffer.ctypes.data
-        return array
-
-    def factors(self, values: np.ndarray, for_complex: bool) -> np.ndarray:
-        """Real host numbers, in a form that can multiply its arrays."""
-        array = self.zeros(values.shape, for_complex)
-        array[...] = values * (1 + 1j) if for_complex else values
-        return array
-
-    def apply(
-        self,
-        formula: Formula,
-        numbers: Sequence[float],
-        inputs: Sequence[Any],
-        outputs: Sequence[Any],
-    ) -> list[float]:
-        with self._setting_up():
-            kernel, squares, peaks = _kernel(formula, len(numbers), len(inputs))
-        first = inputs[0]
-        row = first.strides[-2] if first.ndim > 1 else -(-first.nbytes // LINE_BYTES) * LINE_BYTES
-        lines = math.prod(first.shape[:-1]) * row // LINE_BYTES
-        shares = max(1, min(self._threads, lines * _LINE // _VALUES_PER_THREAD))
-        addresses = np.array([self._addresses[id(a)] for a in (*inputs, *outputs)], np.int64)
-        given, totals = np.array(numbers, float), np.zeros((shares, _MOST_TOTALS, _LANES))
-        bounds = pairwise(lines * share // shares * _LINE for share in range(shares + 1))
-        own, *others = (
-            (addresses.ctypes.data, given.ctypes.data, total.ctypes.data, *each)
-            for total, each in zip(totals, bounds, strict=True)
-        )
-        helpers = [self._pool.submit(kernel, *arguments) for arguments in others]
-        try:
-            kernel(*own)
-        finally:  # they write to memory that this frame holds
-            for helper in helpers:
-                helper.result()
-        largest = totals[:, squares : squares + peaks].max(axis=(0, 2))
-        return [*totals[:, :squares].sum(axis=(0, 2)).tolist(), *largest.tolist()]
-
-    def close(self) -> None:
-        self._pool.shutdown(wait=False)
+    def __call__(self, numbers: Any, addresses: list[int], lines: int) -> list[float]:
+        """Returns the sums of the squares, and then the peaks."""
+        self._numbers[:], self._record[_LINES], self._record[_ARRAYS:] = numbers, lines, addresses
+        self._workers.run(self._task, self._address)
+        totals = self._totals.T[: self._squares + self._peaks].tolist()
+        return [*map(sum, totals[: self._squares]), *map(max, totals[self._squares :])]
 
 
 class _VectorMaths:
@@ -119,25 +71,29 @@ class _VectorMaths:
 
 
 @cache
-def _kernel(formula: Formula, numbers: int, inputs: int) -> tuple[Any, int, int]:
-    """A function of (arrays, numbers, totals, start, stop), and its counts of totals."""
+def _kernel(formula: Formula, numbers: int, inputs: int) -> tuple[int, int, int]:
+    """The address of a task for `Workers`, and its counts of squares and of peaks."""
     module = ir.Module()
-    kind = ir.FunctionType(ir.VoidType(), [POINTER, POINTER, POINTER, I64, I64])
+    kind = ir.FunctionType(ir.VoidType(), [POINTER, I64, I64, I64])
     function = ir.Function(module, kind, "pointwise")
-    arrays, given, totals, start, stop = function.args
+    record, share, shares, _ = function.args
     entry, body, end = (function.append_basic_block() for _ in range(3))
     b = ir.IRBuilder(entry)
-    lanes = Lanes(b, np.dtype(float))
+    lanes, lines = Lanes(b, np.dtype(float)), b.load(word_at(b, record, _LINES), typ=I64)
+    given, totals = (b.load(word_at(b, record, i), typ=POINTER) for i in (_NUMBERS, _TOTALS))
+    start, stop = (
+        b.mul(b.sdiv(b.mul(lines, b.add(share, I64(i))), shares), I64(_LINE)) for i in (0, 1)
+    )
     running = [b.alloca(lanes.type) for _ in range(_MOST_TOTALS)]
     for total in running:
         lanes(0.0).store(total)
-    b.branch(body)
+    b.cbranch(b.icmp_signed("<", start, stop), body, end)
 
     b.position_at_end(body)
     index = b.phi(I64)
 
     def place(array: int) -> Any:
-        return word_at(b, b.load(word_at(b, arrays, array), typ=POINTER), index)
+        return word_at(b, b.load(word_at(b, record, _ARRAYS + array), typ=POINTER), index)
 
     # Numbers are loaded where they are used, since there are far more than registers.
     known = [lanes.splat(b.load(word_at(b, given, i), typ=DOUBLE)) for i in range(numbers)]
@@ -156,8 +112,12 @@ def _kernel(formula: Formula, numbers: int, inputs: int) -> tuple[Any, int, int]
 
     b.position_at_end(end)
     for i, total in enumerate(running):
-        lanes.load(total).store(word_at(b, totals, i * _LANES))
+        values = [
+            lanes.splat(b.extract_element(lanes.load(total).value, I64(n))) for n in range(_LANES)
+        ]
+        combined = reduce(Vector.__add__ if i < len(outcome.squares) else maths.maximum, values)
+        slot = b.add(b.mul(share, I64(_MOST_TOTALS)), I64(i))
+        b.store(b.extract_element(combined.value, I64(0)), word_at(b, totals, slot))
     b.ret_void()
     address = compiled((formula.__qualname__, numbers, inputs), lambda: module)("pointwise")
-    native = ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * len(function.args))(address)
-    return native, len(outcome.squares), len(outcome.peaks)
+    return address, len(outcome.squares), len(outcome.peaks)

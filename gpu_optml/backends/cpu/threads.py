@@ -1,7 +1,7 @@
-"""Runs attempts on several threads. Written in the subset.
+"""Runs attempts, and other tasks, on several threads. Written in the subset.
 
-The leader announces each sweep by raising the epoch. Every thread then claims shares of the
-tiles, its own first. The leader takes whatever is left, so a helper that has lost its core holds
+The leader announces each task by raising the epoch. Every thread then claims shares of the
+work, its own first. The leader takes whatever is left, so a helper that has lost its core holds
 nobody up, and no result depends on who computed it.
 """
 
@@ -27,8 +27,9 @@ from .tile import sweep_tile
 #: Words in two cache lines, which processors fetch together.
 LINE = 16
 # The first line of `signals` says what to do. Then each share has one to itself.
-EPOCH, JOB, SCHEDULE, STAGES_DONE, IN_PLAN, THREADS, SHARES = range(7)
+EPOCH, TASK, RECORD, JOB, STAGES_DONE, IN_PLAN, THREADS, SHARES = range(8)
 CLAIMED, DONE = range(2)
+_SWEEP = 0  # as a task, whose record is its schedule
 
 _BOX_BYTES = WORD_BYTES * len(fields(Box))
 _EAGER_POLLS = 4000  # before a waiting thread starts to offer its core to others
@@ -60,16 +61,8 @@ def attempt(job: Job, signals: Ints, stages: int) -> None:
 
 def sweep(job: Job, signals: Ints, schedule_at: int, done: int) -> None:
     """`signals[JOB]` must say where `job` is."""
-    epoch = signals[EPOCH] + 1
-    signals[SCHEDULE], signals[STAGES_DONE] = schedule_at, done
-    atomic_write(signals, EPOCH, epoch)
-    _claim_shares(signals, 0, epoch)
-    for share in range(signals[SHARES]):
-        polls = 0
-        while atomic_read(signals, (1 + share) * LINE + DONE) != epoch:
-            polls += 1
-            if polls > _EAGER_POLLS:
-                yield_core()
+    signals[STAGES_DONE] = done
+    share_out(signals, _SWEEP, schedule_at)
     if not record_at(Schedule, schedule_at).closes:
         for i in range(job.lasting, job.lasting + job.bank_size):
             _swap(job.arrays, i, i + job.bank_size)
@@ -80,8 +73,21 @@ def sweep(job: Job, signals: Ints, schedule_at: int, done: int) -> None:
             job.measures[i] = _combined(i, job.measures[i], job.partials[_partial(job, share, i)])
 
 
+def share_out(signals: Ints, task: int, record: int) -> None:
+    epoch = signals[EPOCH] + 1
+    signals[TASK], signals[RECORD] = task, record
+    atomic_write(signals, EPOCH, epoch)
+    _claim_shares(signals, 0, epoch)
+    for share in range(signals[SHARES]):
+        polls = 0
+        while atomic_read(signals, (1 + share) * LINE + DONE) != epoch:
+            polls += 1
+            if polls > _EAGER_POLLS:
+                yield_core()
+
+
 def assist(signals: Ints, thread: int) -> None:
-    """Help with sweeps until no plan runs, and none has come for a while."""
+    """Help with tasks until no plan runs, and none has come for a while."""
     seen, polls = 0, 0
     while polls < _IDLE_POLLS:
         epoch = atomic_read(signals, EPOCH)
@@ -103,12 +109,15 @@ def _claim_shares(signals: Ints, thread: int, epoch: int) -> None:
         line = (1 + share) * LINE
         is_open = atomic_read(signals, line + CLAIMED) < epoch
         if is_open and atomic_advance(signals, line + CLAIMED, epoch):
-            _sweep_share(record_at(Job, signals[JOB]), signals, thread, share)
+            if signals[TASK] == _SWEEP:
+                _sweep_share(record_at(Job, signals[JOB]), signals, thread, share)
+            else:
+                call(signals[TASK], signals[RECORD], share, count, thread)
             atomic_write(signals, line + DONE, epoch)
 
 
 def _sweep_share(job: Job, signals: Ints, thread: int, share: int) -> None:
-    schedule = record_at(Schedule, signals[SCHEDULE])
+    schedule = record_at(Schedule, signals[RECORD])
     scratch = job.scratch + thread * job.scratch_bytes
     for i in range(job.measure_count):
         clear_vector(scratch + i * VECTOR_BYTES)

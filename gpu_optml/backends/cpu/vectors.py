@@ -5,7 +5,7 @@ alias checks. With explicit vectors every row runs at full width.
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -57,7 +57,7 @@ class Lanes:
         """A mask, which is false where either is NaN."""
         return self.builder.fcmp_ordered(">", self(a).value, self(b).value)
 
-    def shuffle(self, left: Any, right: Any, order: range) -> Any:
+    def shuffle(self, left: Any, right: Any, order: Sequence[int]) -> Any:
         return self.builder.shuffle_vector(
             left, right, ir.VectorType(_I32, len(order))(list(order))
         )

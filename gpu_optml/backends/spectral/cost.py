@@ -22,7 +22,7 @@ class _Speeds(NamedTuple):
     step: float  # for each field, whatever the size
 
 
-_FUSED_CPU = _Speeds(0.045, 0.0, 14.0, 0.3, 500e3)
+_FUSED_CPU = _Speeds(0.045, 0.0, 8.0, 0.2, 200e3)
 _ARRAY_CPU = _Speeds(0.6, 2e3, 150.0, 0.3, 900e3)
 _FUSED_GPU = _Speeds(0.00025, 50.0, 2.5, 0.005, 3e6)
 _ARRAY_GPU = _Speeds(0.008, 10e3, 2.5, 0.005, 3e6)
@@ -52,4 +52,4 @@ def spectral_cost(engine: Engine, program: Program, parts: list[LinearPart]) -> 
 def _doublings(length: int) -> float:
     """A length with a large prime factor takes Bluestein's far longer way."""
     is_smooth = max(sympy.primefactors(length), default=1) <= 13
-    return math.log2(length) * (1 if is_smooth else 4)
+    return math.log2(length) * (1 if is_smooth else 5)

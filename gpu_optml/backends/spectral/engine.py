@@ -93,14 +93,16 @@ class SpectralEngine(HostLoopEngine):
             if name != SLOPE.kind:
                 array[...] = 0  # the modes are float64, and leave no carry
         with self.setting_up():
-            threads = getattr(inner, "threads", 1)
-            workspace: Any = ArrayWorkspace(inner.state)
-            if hasattr(inner, "threads") and all(part.is_real for part in self._parts):
-                from ..cpu.pointwise import CompiledWorkspace
-
-                workspace = CompiledWorkspace(threads, self.setting_up)
-            self._system = GridSystem(inner, self._parts, workspace, threads)
+            self._system = GridSystem(inner, self._parts, self._workspace())
             self._stepper = method.spectral_stepper(self._system)
+
+    def _workspace(self) -> Any:
+        workers = getattr(self._inner, "workers", None)
+        if workers and all(part.is_real for part in self._parts):
+            from .compiled import CompiledWorkspace
+
+            return CompiledWorkspace(workers, self.setting_up)
+        return ArrayWorkspace(self._inner.state, getattr(self._inner, "threads", 1))
 
     def refresh_slope(self) -> None:
         if not self._stepper:
@@ -159,7 +161,7 @@ class SpectralEngine(HostLoopEngine):
     def _drop_stepper(self) -> None:
         if self._stepper:
             self._stepper = None
-            vars(self).pop("_system").workspace.close()
+            del self._system
 
     def _through(self, call: Callable[..., Any], *arguments: Any) -> Any:
         """Call the inner engine, and count its first-use work as set-up here too."""

@@ -8,38 +8,22 @@ from ...core.arrays import Array
 from ...core.engine import Engine
 from ...core.spectral import Maths, Outcome
 from ...discrete.linear_part import LinearPart
-from ...discrete.transforms import Transform
 
 
 class FieldModes:
     """Fields with the same linear part share one."""
 
-    def __init__(self, part: LinearPart, workspace: Any, values: Array, threads: int) -> None:
-        self._workspace, self._values = workspace, values
-        self._transform = Transform(part.waves, workspace.xp, values, threads)
-        self.keep_real = self._transform.keep_real
-        eigenvalues = part.eigenvalues(tuple(values.shape))
-        self.eigenvalues = workspace.factors(eigenvalues, self._transform.is_complex)
+    def __init__(self, part: LinearPart, workspace: Any, shape: tuple[int, ...]) -> None:
+        self._workspace, self._is_complex = workspace, not part.is_real
+        transform = workspace.transform(part.waves, shape)
+        self.forward, self.backward = transform.forward, transform.backward
+        self.keep_real = transform.keep_real if self._is_complex else lambda modes: None
+        eigenvalues = part.eigenvalues(shape)
+        self.eigenvalues = self._workspace.zeros(eigenvalues.shape, self._is_complex)
+        self.eigenvalues[...] = workspace.xp.asarray(eigenvalues, device=self.eigenvalues.device)
 
     def zeros(self) -> Array:
-        return self._workspace.zeros(tuple(self.eigenvalues.shape), self._transform.is_complex)
-
-    def forward(self, values: Array, into: Array) -> None:
-        copy = self._values if self._transform.is_complex else into
-        copy[...] = values
-        _move(self._transform.forward(copy), into)
-
-    def backward(self, modes: Array) -> Array:
-        target = self._values if self._transform.is_complex else modes
-        _move(self._transform.backward(modes), target)
-        return target
-
-
-def _move(source: Array, target: Array) -> None:
-    """Unless a transform has worked in place."""
-    place = getattr(source, "__array_interface__", None)
-    if place is None or place["data"] != target.__array_interface__["data"]:
-        target[...] = source
+        return self._workspace.zeros(tuple(self.eigenvalues.shape), self._is_complex)
 
 
 def _measure(maths: Maths, numbers: Sequence[Any], values: Sequence[Any]) -> Outcome:
@@ -55,17 +39,14 @@ def _measure(maths: Maths, numbers: Sequence[Any], values: Sequence[Any]) -> Out
 class GridSystem:
     """`engine` must be using a method already. Its state is scratch until `hand_back`."""
 
-    def __init__(
-        self, engine: Engine, parts: list[LinearPart], workspace: Any, threads: int
-    ) -> None:
+    def __init__(self, engine: Engine, parts: list[LinearPart], workspace: Any) -> None:
         self._engine, self.workspace = engine, workspace
         shape = tuple(engine.state.shape[1:])
         #: Each field at the start of the attempt, and as the attempt has it.
         self._before, self._after = ([workspace.zeros(shape) for _ in parts] for _ in range(2))
-        is_periodic = any("periodic" in part.waves for part in parts)
-        values = workspace.zeros(shape) if is_periodic else self._after[0]
-        modes = cache(lambda part: FieldModes(part, workspace, values, threads))
-        self.modes = list(map(modes, parts))
+        # Real modes make room for their own values.
+        self._errors = [None if part.is_real else workspace.zeros(shape) for part in parts]
+        self.modes = list(map(cache(lambda part: FieldModes(part, workspace, shape)), parts))
 
     def take_state(self) -> None:
         for i, values in enumerate(self._before):
@@ -78,12 +59,13 @@ class GridSystem:
     def commit(self) -> None:
         self._before, self._after = self._after, self._before
 
-    def place(self, field: int, values: Array) -> None:
-        self._engine.state[field, ...] = self._after[field][...] = values
+    def place(self, field: int, modes: Array) -> None:
+        self.modes[field].backward(modes, self._after[field])
+        self.workspace.copy(self._after[field], self._engine.state[field, ...])
 
     def place_results(self) -> None:
         for i, values in enumerate(self._after):
-            self._engine.state[i, ...] = values
+            self.workspace.copy(values, self._engine.state[i, ...])
 
     def slopes(self, t: float) -> Array:
         cursor = self._engine.cursor
@@ -92,7 +74,9 @@ class GridSystem:
         cursor.t, cursor.evaluations = start, count
         return self._engine.kept()["slope"]
 
-    def measure(self, field: int, error: Array) -> list[float]:
+    def measure(self, field: int, modes: Array) -> list[float]:
+        error = modes if self._errors[field] is None else self._errors[field]
+        self.modes[field].backward(modes, error)
         goal, arrays = self._engine.goal, [self._before[field], self._after[field], error]
         numbers = goal.rtol, goal.atol
         squares, peak, change, size = self.workspace.apply(_measure, numbers, arrays, arrays[1:2])
