@@ -2,7 +2,8 @@
 
 import math
 from abc import abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import cached_property
 
 import numpy as np
@@ -93,16 +94,11 @@ class FusedEngine(Engine):
 
     def estimated_radius(self) -> Radius:
         """Each slab's, with its halo held still; then the largest."""
-        t, xp, probe = self._slope_time(), self._code.xp, self.stored()["state"]
-        self.slabs.exchange([probe], self.halo_of(stages=1))
-        probe, shape = xp.asarray(probe, copy=True), self.state.shape
-
-        def fun(t: float, y: Array) -> Array:
-            self._own(probe)[...] = xp.reshape(y, shape)
-            return xp.reshape(self._own(self._rhs(t, probe)), y.shape)
-
-        y = xp.reshape(self.state, (-1,))
-        radius = RadiusEstimator(fun, self.goal).estimate(t, y, fun(t, y))
+        t, xp = self._slope_time(), self._code.xp
+        self.slabs.exchange([self.stored()["state"]], self.halo_of(stages=1))
+        y = xp.reshape(xp.asarray(self.state, copy=True), (-1,))
+        with self._probing() as fun:
+            radius = RadiusEstimator(fun, self.goal).estimate(t, y, fun(t, y))
         value = self.slabs.largest(np.nan_to_num([radius.value]))[0]
         # The slab with the largest radius gives the angle.
         cosine = self.slabs.largest(np.array([radius.cosine if radius.value == value else -1.0]))
@@ -120,6 +116,29 @@ class FusedEngine(Engine):
         """As many as are wanted, if the slab's halo lasts that long."""
         halo, each = self.grid.slab.halo, self.halo_of(stages=1)
         return max(1, min(wanted, halo // each) if halo and each else wanted)
+
+    @contextmanager
+    def _probing(self) -> Iterator[Function]:
+        """The slope now, at flat states in place of the own one. All is put back afterwards."""
+        xp, evaluations = self._code.xp, self.cursor.evaluations
+        # On a slab, the kernels would wait for the other ranks.
+        by_kernels = self.method is not None and self.state.shape == self.grid.description.shape
+        names = ("state", "slope") if by_kernels else ("state",)
+        saved = {name: xp.asarray(self.stored()[name], copy=True) for name in names}
+
+        def fun(t: float, y: Array) -> Array:
+            self.state[...] = xp.reshape(y, self.state.shape)
+            if not by_kernels:
+                return xp.reshape(self._own(self._rhs(t, self.stored()["state"])), y.shape)
+            self.refresh_slope()
+            return xp.reshape(xp.asarray(self.stored()["slope"], copy=True), y.shape)
+
+        try:
+            yield fun
+        finally:
+            for name, values in saved.items():
+                self.stored()[name][...] = values
+            self.cursor.evaluations = evaluations
 
     def _own(self, array: Array) -> Array:
         return array[:, self.grid.slab.own, ...]

@@ -14,13 +14,14 @@ from ..core.plan import Log, Plan, Sensors
 from ..methods.exponential import EXPONENTIAL
 from .auto import Auto
 from .learned import Learned
-from .radius_watch import RadiusWatch
+from .radius_watch import NoiseWatch
 from .settings import ControlSettings
 
 # In attempts.
 _TRIAL = 16  # the order and the step take about this many to rise
 _SHORTEST_STAY = 150  # before the other methods get a trial of their own
-_SHORTEST_RETURN = 8
+_REJECTION_WEIGHT = 24  # towards that: it hints at a stiff N, which Chebyshev steps do not mind
+_FIRST_REVIEW, _SHORTEST_RETURN = 8, 16
 _WATCHFUL_PLAN = 4  # while the gain is at least _NEAR, and the steps' cost is _RISING
 _NEAR, _RISING = 0.3, 1.15
 _RISK = 2 * _TRIAL  # that the promise must outweigh, as the trial may fail
@@ -56,7 +57,7 @@ class _Stay:
 class ChangeOver:
     def __init__(self, settings: ControlSettings) -> None:
         self._stay, self._explicit = _Stay(), Auto(settings, thrifty=False)
-        self._exponential = Learned(EXPONENTIAL, settings, False, RadiusWatch())
+        self._exponential = Learned(EXPONENTIAL, settings, False, NoiseWatch())
         self._cost = math.inf
 
     @property
@@ -67,7 +68,9 @@ class ChangeOver:
         gain = 0.0
         if self._stay.is_exponential:
             self._review_exponential(cursor, sensors)
-        elif self._stay.attempts >= _SHORTEST_RETURN:
+        elif self._stay.attempts >= (
+            _SHORTEST_RETURN if self._stay.pace_to_beat else _FIRST_REVIEW
+        ):
             gain = self._review_explicit(cursor, sensors)
         stay = self._stay
         stay.start, stay.evaluations_before = cursor.t, cursor.evaluations
@@ -87,6 +90,8 @@ class ChangeOver:
         stay.pace += weight * ((cursor.t - stay.start) / work - stay.pace)
         stay.step_cost += weight * (work / cursor.attempts - stay.step_cost)
         stay.attempts, stay.work = stay.attempts + cursor.attempts, stay.work + work
+        if stay.is_exponential and not cursor.error <= 1:
+            stay.next_trial -= _REJECTION_WEIGHT * self._cost
         self._running.learn(cursor, log)
 
     def state_dict(self) -> dict[str, Any]:
@@ -132,7 +137,7 @@ class ChangeOver:
         pace = step / cost / _PATIENCE if is_young else stay.pace
         is_long = sensors.t_end - cursor.t > _SHORTEST_STAY * step
         if pace < stay.pace_to_beat:
-            self._change(wait=max(stay.work / 2, 10 * _TRIAL * cost))
+            self._change(wait=max(2 * stay.work, 10 * _TRIAL * cost))
         elif stay.work > stay.next_trial and is_long:
             self._change(wait=0.0)
 

@@ -2,13 +2,14 @@
 
 from ..core.plan import Controller
 from ..methods import BY_NAME
+from ..methods.exponential import EXPONENTIAL
 from ..methods.pairs import Tableau
 from ..methods.tables import RKF45, TSIT5
 from .auto import Auto
 from .change_over import ChangeOver
 from .fixed_rules import FixedRule, classic_rule, pi_rule
 from .learned import Learned
-from .radius_watch import RadiusWatch
+from .radius_watch import NoiseWatch, RadiusWatch
 from .settings import ControlSettings
 
 
@@ -26,7 +27,8 @@ def make_controller(settings: ControlSettings, on_grid: bool, thrifty: bool = Fa
         if named is None:
             return ChangeOver(settings) if on_grid else Auto(settings, thrifty)
         if not isinstance(named, Tableau):
-            return Learned(named, settings, thrifty, RadiusWatch())
+            watch = NoiseWatch() if named is EXPONENTIAL else RadiusWatch()
+            return Learned(named, settings, thrifty, watch)
         if on_grid:
             from .leaps.controller import Leaps
 

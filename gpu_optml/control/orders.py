@@ -46,7 +46,10 @@ class VariableOrder:
         factors = {k: self._factor(k, e, link) for k, e in errors.items()}
         order = max(factors, key=lambda k: factors[k] * (_CHANGE_MARGIN if k == c.order else 1))
         self.log_constant = math.log(errors[order]) - (order + 1) * math.log(c.h)
-        factor = max(factors[order], _SMALLEST_FACTOR)
+        factor = factors[order]
+        if error > 1.0 and c.error > 1.0:  # noise in the past values hardly falls with the step
+            factor = min(factor, _AIM / error)
+        factor = max(factor, _SMALLEST_FACTOR)
         c.proposal = c.h * (factor if error <= 1.0 else min(factor, _LARGEST_RETRY))
 
         may_rise = (order >= c.order or error < _NOISE) and c.order < HIGHEST_ORDER

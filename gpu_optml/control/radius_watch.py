@@ -19,6 +19,8 @@ _CEILING_MARGIN = 1.15  # with this much room to grow
 _BLOW_UP = 10.0  # an error that only an instability explains
 _WORTH_ESTIMATING = 200.0  # the bound times the time to go
 _ESTIMATE_WAIT = 3000  # evaluations
+# A rough bound can cost hundreds of evaluations. One that has moved this little stands for a while.
+_STEADY, _STEADY_WAIT = 0.005, 1000
 _GROWTH_READINGS = 128  # in a run, where growth may set in unseen
 _SHORTEST_PLAN = 4  # attempts
 _PAIR_COST = 6  # the evaluations in each attempt of `Sensors.plan_length`
@@ -36,19 +38,24 @@ class RadiusWatch:
     # For a rough bound.
     ceiling: float = math.inf  # from the last estimate
     next_estimate: int = 0  # in evaluations
+    steady_until: int = 0  # likewise
 
     def read(self, cursor: Cursor, sensors: Sensors, afresh: bool) -> None:
         """Go `afresh` after steps that have left the stiffest mode in their error."""
-        # A bound that an estimate has replaced holds no news, until the next estimate is due.
-        is_replaced = self.radius == self.ceiling and cursor.evaluations < self.next_estimate
-        if not (is_replaced and cursor.error <= 1):
-            self._read_radius(cursor, sensors, afresh)
+        self._read_radius(cursor, sensors, afresh)
         self.read_at = cursor.accepted + cursor.rejected
         self._read_growth(cursor, sensors)
 
     def _read_radius(self, cursor: Cursor, sensors: Sensors, afresh: bool) -> None:
+        # A bound that an estimate has replaced holds no news, until the next estimate is due.
+        is_replaced = self.radius == self.ceiling and cursor.evaluations < self.next_estimate
+        is_steady = cursor.evaluations < self.steady_until and cursor.error < _BLOW_UP
+        if is_steady or (is_replaced and cursor.error <= 1):
+            return
         radius = sensors.spectral_radius(afresh)
         if radius.is_rough:
+            if abs(radius.value - self.radius) < _STEADY * self.radius:
+                self.steady_until = cursor.evaluations + _STEADY_WAIT
             self._check_bound(radius.value, cursor, sensors)
         else:
             self.ceiling, self.cosine = math.inf, radius.cosine
@@ -71,7 +78,8 @@ class RadiusWatch:
         """Estimate the radius ever more seldom, and whenever it seems to have grown."""
         may_have_grown = self.ceiling < bound and not cursor.error <= 1
         least = self.ceiling * _CEILING_MARGIN if may_have_grown else 0.0
-        is_due = cursor.evaluations >= self.next_estimate
+        # Before the first attempt, an engine has no kernels to estimate with.
+        is_due = cursor.accepted + cursor.rejected > 0 and cursor.evaluations >= self.next_estimate
         if (may_have_grown and not cursor.error < _BLOW_UP) or (
             is_due and bound * (sensors.t_end - cursor.t) > _WORTH_ESTIMATING
         ):
@@ -128,3 +136,13 @@ class RadiusWatch:
         attempts = min(attempts, max(min(math.ceil(self.interval), affordable), _SHORTEST_PLAN))
         radius, longest = self.expected(sensors), self.longest_step(method, sensors.rtol)
         return Plan(method, rule, attempts, advice, radius, longest, patience=1, until=self.until)
+
+
+class NoiseWatch(RadiusWatch):
+    """For steps that the radius does not limit. It only says how large round-off can get."""
+
+    def _read_radius(self, cursor: Cursor, sensors: Sensors, afresh: bool) -> None:
+        if cursor.evaluations >= self.next_estimate:
+            value = sensors.spectral_radius(afresh).value
+            self.radius = value if 0 < value < math.inf else 0.0
+            self.next_estimate = 2 * cursor.evaluations + _ESTIMATE_WAIT

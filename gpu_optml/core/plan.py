@@ -70,7 +70,7 @@ class Sensors(Protocol):
         """An estimate starts `afresh` from the last attempt's error, or follows the last one."""
 
     def estimated_radius(self) -> Radius:
-        """To check a rough bound. It takes some dozen slow evaluations."""
+        """To check a rough bound. It takes some dozen evaluations, which are not counted."""
 
     def hidden_growth(self) -> Growth: ...
 

@@ -20,14 +20,14 @@ from .lowering import lower
 from .on_arrays import ArrayProgram, Arrays
 
 _FAIR_PART = 0.02  # of the cells: more than the zero crossings of a field ever take
-_SAMPLES = 7000  # cells, or more. On all of a large grid, this would cost as much as the steps
+_SAMPLES = 7000  # values, or more. On all of a large grid, this would cost as much as the steps
 _WAVES = 100  # that are tried, from the longest to the shortest
 
 
 def _sample_cells(grid: Grid) -> tuple[Any, ...]:
     """The slab's share of a lattice, which has a cell in every fair part of each axis."""
     shape = grid.description.shape[1:]
-    stride = (math.prod(shape) / _SAMPLES) ** (1 / len(shape))
+    stride = (math.prod(grid.description.shape) / _SAMPLES) ** (1 / len(shape))
     slowest, *others = (max(int(min(stride, _FAIR_PART * n)), 1) for n in shape)
     rows = slice(grid.slab.own.start + -grid.slab.start % slowest, grid.slab.own.stop, slowest)
     return ..., rows, *(slice(None, None, stride) for stride in others)
@@ -48,6 +48,11 @@ class HiddenGrowth:
         self._code, self._total, self._grid = code, total, code.grid
         description, inside = code.grid.description, code.grid.inside
         self._cells = _sample_cells(code.grid)
+        #: For each axis, the indices of the samples' neighbours on either side.
+        self._beside = [
+            [code.on_device(np.roll(np.arange(count), shift)[cells]) for shift in (-1, 1)]
+            for count, cells in zip(code.grid.shape[:0:-1], self._cells[:0:-1], strict=True)
+        ]
         everywhere = np.broadcast_to(True if inside is None else inside, code.grid.shape[1:])
         self._inside = code.on_device(everywhere[self._cells])
         self._least = _FAIR_PART * self._sums([self._inside])[0]
@@ -146,8 +151,11 @@ class HiddenGrowth:
         faint, flat = self._faint(here), xp.ones_like(here, dtype=xp.bool)
         for i, axis in enumerate(self._grid.description.axes):
             reach = max(share * axis.cells, 1.0)
-            for shift in (-1, 1):
-                flat &= abs(xp.roll(u, shift, axis=-1 - i)[self._cells] - here) * reach < faint
+            across = list(self._cells)
+            across[-1 - i] = slice(None)
+            for indices in self._beside[i]:
+                beside = xp.take(u[tuple(across)], indices, axis=u.ndim - 1 - i)
+                flat &= abs(beside - here) * reach < faint
         return flat
 
     def _sums(self, arrays: list[Array]) -> np.ndarray:

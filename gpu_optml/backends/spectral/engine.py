@@ -147,8 +147,6 @@ class SpectralEngine(HostLoopEngine):
         return self._through(self._inner.spectral_radius, afresh)
 
     def estimated_radius(self) -> Radius:
-        if self._stepper:
-            self._inner.refresh_slope()
         return self._through(self._inner.estimated_radius)
 
     def hidden_growth(self) -> Growth:
