@@ -10,6 +10,7 @@ Sections:
 """
 
 import argparse
+import compileall
 import io
 import math
 import subprocess
@@ -58,6 +59,7 @@ def start(folder: Path, repeats: int = 5) -> None:
     def main_job(cache: str) -> float:
         return command_line(STUDY, env={"GPU_OPTML_CACHE": cache})["wall_seconds"]
 
+    compileall.compile_dir(ROOT / "gpu_optml", quiet=1)  # as pip does when it installs
     samples = []
     for _ in range(repeats):
         cache = tempfile.mkdtemp(dir=folder)

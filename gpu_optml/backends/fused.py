@@ -8,7 +8,7 @@ from functools import cached_property
 
 import numpy as np
 
-from ..core.arrays import Array, to_host
+from ..core.arrays import Array, namespace_of, to_host
 from ..core.engine import Engine
 from ..core.first_step import hairer_step
 from ..core.system import Function, Goal, Growth, Radius
@@ -146,7 +146,8 @@ class FusedEngine(Engine):
     @cached_property
     def _code(self) -> ArrayProgram:
         with self.setting_up():
-            return ArrayProgram(self.grid, self.stored()["state"])
+            state = self.stored()["state"]
+            return ArrayProgram(self.grid, state, namespace_of(state))
 
     @cached_property
     def _rhs(self) -> Function:

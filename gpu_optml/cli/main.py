@@ -28,7 +28,7 @@ def program() -> int:
     """`main`, for a process that does nothing else."""
     # torch and SymPy load a million objects. Searching them for garbage, as they load
     # and again at exit, would take a third of a small run's time.
-    gc.set_threshold(200_000)
+    gc.set_threshold(2_000_000)
     status = main()
     gc.freeze()
     return status

@@ -7,7 +7,7 @@ import numpy as np
 from array_api_compat import array_namespace, device
 from sympy import Add, Expr, Symbol
 
-from ..core.arrays import Array
+from ..core.arrays import Array, Namespace
 from ..core.system import Function
 from ..equations.array_code import array_function
 from ..equations.description import TIME
@@ -25,8 +25,8 @@ Formula = Callable[[float, Arrays], Array]
 class ArrayProgram:
     """For states of the same library, dtype and device as `like`."""
 
-    def __init__(self, grid: Grid, like: Array) -> None:
-        self.grid, self.xp = grid, array_namespace(like)
+    def __init__(self, grid: Grid, like: Array, xp: Namespace = None) -> None:
+        self.grid, self.xp = grid, xp or array_namespace(like)
         self._dtype, self._device = like.dtype, device(like)
         self.is_on_host = isinstance(like, np.ndarray)
         self._kind = self.xp, self._dtype, self._device
@@ -62,7 +62,7 @@ class ArrayProgram:
 
     def for_grid(self, grid: Grid) -> "ArrayProgram":
         """Another program, on the same kind of arrays."""
-        return ArrayProgram(grid, self._empty(0))
+        return ArrayProgram(grid, self._empty(0), self.xp)
 
     def on_device(self, array: np.ndarray) -> Array:
         return self.xp.asarray(array.copy(), device=self._device)

@@ -6,8 +6,8 @@ from importlib import import_module
 from operator import mul
 from typing import Any
 
-import array_api_compat.numpy as host
 import numpy as np
+from array_api_compat import is_numpy_namespace
 from sympy import Expr, Symbol
 
 from ..core.arrays import Array, Namespace
@@ -20,14 +20,16 @@ _SPECIAL = {"numpy": "scipy.special", "cupy": "cupyx.scipy.special", "torch": "t
 def array_function(
     arguments: Sequence[Symbol],
     expressions: Sequence[Expr],
-    xp: Namespace = host,
+    xp: Namespace = np,
     dtype: Any = np.float64,
     device: Any = "cpu",
 ) -> Callable[..., list[Array]]:
     """A function of `arguments` that returns the expressions' values, as arrays that broadcast."""
 
+    is_numpy = is_numpy_namespace(xp)
+
     def as_array(value: Array | float) -> Array:
-        if xp is host:  # whose own function is slow to check the device
+        if is_numpy:  # whose compat layer is slow to check the device
             return np.asarray(value, dtype)
         return xp.asarray(value, dtype=dtype, device=device)
 

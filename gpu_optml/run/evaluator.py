@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from array_api_compat import array_namespace, device
+from array_api_compat import device
 from sympy import Expr
 
-from ..core.arrays import Array
+from ..core.arrays import Array, namespace_of
 from ..discrete.grid import Grid
 from ..discrete.lowering import lower
 from ..discrete.on_arrays import ArrayProgram
@@ -33,7 +33,7 @@ class Evaluator:
             from ..backends.mpi import slabs as mpi
 
             self._slabs = mpi.Slabs(team.comm, slabs, program.wraps(cut))
-            xp = array_namespace(like)
+            xp = namespace_of(like)
             self._padded = xp.zeros(grid.shape, dtype=like.dtype, device=device(like))
 
     def __call__(self, t: float, state: Array) -> Array:

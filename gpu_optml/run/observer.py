@@ -4,9 +4,8 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
-from array_api_compat import array_namespace
 
-from ..core.arrays import Array
+from ..core.arrays import Array, namespace_of
 from ..core.cursor import HALTED
 from ..core.errors import InputError
 from ..core.plan import Controller
@@ -109,7 +108,7 @@ class Observer:
     def results(self) -> tuple[Array, Array | None, Array | PublishedSnapshots]:
         """Once, at the end: the state, the snapshots in memory, and the variables of a dataset."""
         state, view = self._engine.state, self.view
-        xp = array_namespace(state)
+        xp = namespace_of(state)
         if self._snapshots:
             times, states = self.schedule.times.tolist(), self._snapshots.states[: self._taken, ...]
         else:
@@ -152,7 +151,7 @@ class Observer:
     def _callback_ends(self, t: float, state: Array) -> bool:
         if (callback := self._job.options.callback) is None:
             return False
-        fields = array_namespace(state).asarray(self.view.masked(state), copy=True)
+        fields = namespace_of(state).asarray(self.view.masked(state), copy=True)
         return bool(callback(t, dict(zip(self.layout.fields, fields, strict=True))))
 
     def _record_row(self, row: list[float]) -> None:

@@ -5,9 +5,9 @@ from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
-from array_api_compat import array_namespace, device
+from array_api_compat import device
 
-from ..core.arrays import Array, to_host
+from ..core.arrays import Array, namespace_of, to_host
 from ..core.plan import Controller, Log
 from ..output.curves import Curves
 from ..output.files import Target
@@ -110,7 +110,7 @@ class SnapshotsOnDisk(Recorder):
 
 class SnapshotsInMemory(Recorder):
     def __init__(self, count: int, like: Array) -> None:
-        xp = array_namespace(like)
+        xp = namespace_of(like)
         self.states = xp.empty((count, *like.shape), dtype=like.dtype, device=device(like))
 
     def snapshot(self, snapshot: Snapshot) -> None:
@@ -167,10 +167,10 @@ class StepsInMemory(Recorder):
 
     @property
     def log(self) -> Array | None:
-        return array_namespace(self._parts[0]).concat(self._parts) if self._parts else None
+        return namespace_of(self._parts[0]).concat(self._parts) if self._parts else None
 
     def after_plan(self, t: float, method: str, log: Log) -> None:
-        self._parts.append(array_namespace(log.attempts).asarray(log.attempts, copy=True))
+        self._parts.append(namespace_of(log.attempts).asarray(log.attempts, copy=True))
 
 
 class Pictures(Recorder):

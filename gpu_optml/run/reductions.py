@@ -4,9 +4,8 @@ import math
 from collections.abc import Callable
 
 import numpy as np
-from array_api_compat import array_namespace
 
-from ..core.arrays import Array, to_host
+from ..core.arrays import Array, namespace_of, to_host
 from ..equations.array_code import array_function
 from ..equations.description import TIME
 from .evaluator import Evaluator
@@ -60,7 +59,7 @@ class Reducer:
     def _own_part(self, t: float, state: Array) -> list[float]:
         if self._evaluator is None:
             return []
-        values, xp = self._evaluator(t, state), array_namespace(state)
+        values, xp = self._evaluator(t, state), namespace_of(state)
 
         def reduce(kind: str, cells: Array) -> Array:
             if kind in ("integral", "mean"):

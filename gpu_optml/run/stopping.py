@@ -9,9 +9,8 @@ from enum import Enum, auto
 from typing import Any
 
 import numpy as np
-from array_api_compat import array_namespace
 
-from ..core.arrays import Array
+from ..core.arrays import Array, namespace_of
 from ..equations.array_code import array_function
 from ..equations.description import TIME, Description, monitor_symbol
 from .team import Team
@@ -42,7 +41,7 @@ class StopSearch:
         self._description, self._team = description, team
         #: The last row at which the condition was false, and the state there.
         self.row: list[float] = []
-        self.state = array_namespace(like).zeros_like(like)
+        self.state = namespace_of(like).zeros_like(like)
         #: The ends of the pieces that are still to be taken again.
         self.pending: list[float] = []
 

@@ -2,9 +2,7 @@
 
 import math
 
-from array_api_compat import array_namespace
-
-from ..core.arrays import Array
+from ..core.arrays import Array, namespace_of
 from .evaluator import Evaluator
 from .setup import Placement
 from .team import Team
@@ -20,7 +18,7 @@ class View:
         """The last axes are those of the rank's own cells."""
         if self._inside is None:
             return values
-        return array_namespace(values).where(self._inside, values, math.nan)
+        return namespace_of(values).where(self._inside, values, math.nan)
 
     def variables(self, t: float, state: Array) -> Array:
         """Those of a snapshot. Every rank calls this."""
