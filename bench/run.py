@@ -72,6 +72,7 @@ def parse_arguments(arguments: list[str] | None) -> argparse.Namespace:
     )
     add("--runs", type=int, help="tolerances to try for each case; default 3")
     add("--limit", type=float, metavar="SECONDS", help="for one solve; default 60")
+    add("--lead", type=float, default=math.inf, help="cut a peer off at this multiple of our time")
     add("--budget", type=float, metavar="SECONDS", help="for the whole benchmark")
     add("--out", type=Path, metavar="FOLDER", help="default: a new one in bench/results")
     add("--references", type=Path, default=RESULTS / "references", metavar="FOLDER")
@@ -122,13 +123,11 @@ def predicted_seconds(case: Case, smaller: Case) -> float:
     return seconds * (case.grid / smaller.grid) ** (2 + SOLVERS[case.solver].growth)
 
 
-def rival_seconds(case: Case, done: list[Case]) -> float:
-    """The best time so far of the same library on the same problem."""
-
-    def key(case: Case) -> tuple[str, int, str]:
-        return case.problem, case.grid, SOLVERS[case.solver].family
-
-    return min((c.seconds for c in done if c.seconds and key(c) == key(case)), default=math.inf)
+def best_seconds(case: Case, solver: str, done: list[Case]) -> float:
+    """The best time so far of this solver's library, on the same problem."""
+    family = SOLVERS[solver].family
+    alike = (c for c in done if (c.setting, SOLVERS[c.solver].family) == (case.setting, family))
+    return min((c.seconds for c in alike if c.seconds), default=math.inf)
 
 
 def run_cases(cases: list[Case], options: argparse.Namespace, deadline: float) -> Iterator[str]:
@@ -151,7 +150,9 @@ def run_cases(cases: list[Case], options: argparse.Namespace, deadline: float) -
         elif reference := reference_file(case, options.references, deadline):
             first = SOLVERS[case.solver].first_tolerance or case.target
             first = smaller.best.tolerance if smaller and smaller.best else first
-            limits = options.runs, options.limit, deadline, rival_seconds(case, cases[:index])
+            ours, rival = (best_seconds(case, name, cases[:index]) for name in (OURS, case.solver))
+            limit = min(options.limit, float(f"{options.lead * ours:.2g}"))
+            limits = options.runs, limit, deadline, rival
             for point in measure(case, reference, first, *limits):
                 yield (
                     f"{name}: tolerance {point.tolerance:g}, error {point.error:.1e}, "

@@ -114,7 +114,7 @@ def test_the_table_takes_a_peers_best_setting_and_says_where_it_wins():
             case("scipy-bdf", note="cut off at 60 s", exceeds=60),
         ]
     )
-    assert "| 2 s | 1 s (0.5×) | 6 s (3×) | > 60 s |" in text
+    assert "| 2 s | 1 s (0.5×) | 6 s (3×) | > 60 s (> 30×) |" in text
     assert [line.split()[1] for line in text.splitlines() if "wins on" in line] == ["ETDRK4"]
 
 

@@ -5,6 +5,7 @@ import sys
 import termios
 import tomllib
 from contextlib import suppress
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -122,7 +123,12 @@ def test_bad_input_is_refused_in_one_line_and_leaves_no_file(arguments, message,
 
 
 def test_cupy_asked_for_by_name_never_falls_back(monkeypatch, capsys):
-    monkeypatch.setitem(sys.modules, "cupy", None)
+    def find_spec(name, *_):
+        if name == "cupy":
+            raise ModuleNotFoundError(name=name)
+
+    monkeypatch.delitem(sys.modules, "cupy", raising=False)
+    monkeypatch.setattr(sys, "meta_path", [SimpleNamespace(find_spec=find_spec), *sys.meta_path])
     assert main(["--backend", "cupy"]) == 2
     assert "pip install" in capsys.readouterr().err
 

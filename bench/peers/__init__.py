@@ -37,6 +37,8 @@ class Solver:
     options: dict[str, Any] = field(default_factory=dict)
     #: Where its search starts, if not at the wanted error.
     first_tolerance: float | None = None
+    #: If it takes equal steps, whose length goes with this root of the tolerance; else 0.
+    order: int = 0
 
     def prepare(self, problem: "Problem", tolerance: float, device: str = "cpu") -> Solve:
         """`device` is "cpu", or "cuda" for diffrax, torchdiffeq and gpu_optml."""
@@ -45,17 +47,20 @@ class Solver:
 
 
 OURS = "gpu-optml"
+_EULER = {"backend": "numba", "method": "Euler"}
 SOLVERS = {
     OURS: Solver(OURS, "ours", 1),
     "pi": Solver("pi controller", "ours", 2, {"controller": "pi"}),
     "array": Solver("array engine", "ours", 1, {"engine": "array"}),
-    "etdrk4": Solver("ETDRK4", "etdrk4", 0),
+    "etdrk4": Solver("ETDRK4", "etdrk4", 0, order=4),
     "etd35": Solver("rkstiff ETD35", "with_rkstiff", 0),
     "cvode": Solver("CVODE", "cvode", 1),
     "rkc": Solver("RKC", "scipy_style", 1, {"method": "RKC"}),
     "diffrax-bosh3": Solver("diffrax", "with_diffrax", 2, {"method": "Bosh3"}),
     "diffrax-tsit5": Solver("diffrax", "with_diffrax", 2, {"method": "Tsit5"}),
-    "py-pde-euler": Solver("py-pde", "py_pde", 2, {"backend": "numba", "method": "Euler"}, LOOSEST),
+    "py-pde-euler": Solver(
+        "py-pde", "py_pde", 2, {"backend": "numba", "method": "Euler"}, LOOSEST, 1
+    ),
     "py-pde-numba": Solver("py-pde", "py_pde", 2, {"backend": "numba", "method": "RK"}),
     "py-pde-jax": Solver("py-pde", "py_pde", 2, {"backend": "jax", "method": "RK"}),
     "scipy-rk45": Solver("SciPy RK45", "scipy_style", 2, {"method": "RK45"}),

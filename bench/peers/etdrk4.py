@@ -19,7 +19,8 @@ _LONG_RUN = 10.0  # longer ones get more steps in proportion, so that tolerances
 
 def prepare(problem: Problem, tolerance: float, device: str) -> Solve:
     """The number of steps is set so that the error is proportional to `tolerance`."""
-    system, t_end = spectral(problem), problem.description.t_end
+    # In one dimension, SciPy's real FFT is the fastest transform.
+    system, t_end = spectral(problem, len(problem.description.axes) == 1), problem.description.t_end
     steps = math.ceil(max(1, t_end / _LONG_RUN) * tolerance**-0.25)
     h, slope = t_end / steps, system.remainder
     z = h * system.eigenvalues
@@ -38,7 +39,7 @@ def prepare(problem: Problem, tolerance: float, device: str) -> Solve:
             n3 = slope(t + h / 2, _correct(midpoint, a32, n2, n1))
             euler = _combine(decay, v, a41, n1)
             n4 = slope(t + h, _correct(euler, a43, n3, n1))
-            v = _correct(_correct(_correct(euler, b23, n2, n1), b23, n3, n1), b4, n4, n1)
+            v = _finish(euler, b23, b4, n1, n2, n3, n4)
         state = system.state(v).copy()
         return Outcome(state, perf_counter() - start, 4 * steps, f"{steps} steps, {system.label}")
 
@@ -54,6 +55,13 @@ def _combine(a: float, v: complex, b: float, w: complex) -> complex:
 @vectorize
 def _correct(v: complex, weight: float, new: complex, old: complex) -> complex:
     return v + weight * (new - old)
+
+
+@vectorize
+def _finish(
+    v: complex, middle: float, last: float, n1: complex, n2: complex, n3: complex, n4: complex
+) -> complex:
+    return v + middle * (n2 + n3 - 2 * n1) + last * (n4 - n1)
 
 
 def _phi(z: np.ndarray) -> list[np.ndarray]:

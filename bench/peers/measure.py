@@ -16,10 +16,13 @@ from typing import Any
 
 import numpy as np
 
-from . import LOOSEST, SOLVERS
+from . import LOOSEST, OURS, SOLVERS
 
 REFERENCE_TOLERANCE = 1e-12
-_TOLERANCES = (1e-13, LOOSEST)
+_REFERENCE_SHARE = 1e-6  # of the wanted error, if that is looser
+_FINEST_FOR_A_PAIR = 2**19  # cells. Beyond, a pair's reference would take hours
+_TIGHTEST = 1e-13  # tolerance, for a solver that has to meet it
+_MORE_TRIES = 5
 _BLOWN_UP = 1e300  # the error of a state that is not finite
 _SETUP_LIMIT = 120.0
 _OUR_SETUP = 30.0  # our runs import and compile within the call that solves
@@ -59,6 +62,10 @@ class Case:
         )
 
     @property
+    def reference_tolerance(self) -> float:
+        return max(REFERENCE_TOLERANCE, float(f"{_REFERENCE_SHARE * self.target:.1e}"))
+
+    @property
     def best(self) -> Point | None:
         """The fastest run that reached the target."""
         reached = (point for point in self.points if point.error <= self.target)
@@ -78,10 +85,11 @@ class Case:
         return best.seconds * (other.seconds / best.seconds) ** share
 
 
-def next_tolerance(points: list[Point], target: float) -> float | None:
+def next_tolerance(points: list[Point], target: float, order: int = 0) -> float | None:
     """A tolerance whose error should enclose the target, or else widen the plotted curve."""
-    if points[-1].error == _BLOWN_UP:  # equal steps that were a little too long
-        return max(0.7 * points[-1].tolerance, _TOLERANCES[0])
+    tightest = 0.0 if order else _TIGHTEST
+    if points[-1].error == _BLOWN_UP:  # equal steps that were too long
+        return max(0.7 ** max(order**2, 1) * points[-1].tolerance, tightest)
     points = [point for point in points if point.error < _BLOWN_UP]
     errors = [max(point.error, 1e-16) for point in points]
     below, above = [e for e in errors if e <= target], [e for e in errors if e > target]
@@ -92,12 +100,12 @@ def next_tolerance(points: list[Point], target: float) -> float | None:
     else:
         aim = 100 * max(errors)
     runs = sorted(zip(errors, points, strict=True), key=lambda run: abs(math.log(run[0] / aim)))
-    (error, nearest), order = runs[0], 1.0
+    (error, nearest), power = runs[0], 1.0
     if len(runs) > 1:
         rise = math.log(runs[1][0] / error) / math.log(runs[1][1].tolerance / nearest.tolerance)
-        order = float(np.clip(rise, 0.5, 1.5))
-    factor = np.clip((aim / error) ** (1 / order), 1e-4, 1e3)
-    tolerance = float(f"{np.clip(nearest.tolerance * factor, *_TOLERANCES):.1e}")
+        power = float(np.clip(rise, 0.5, 1.5))
+    factor = np.clip((aim / error) ** (1 / power), 1e-4, 1e3)
+    tolerance = float(f"{np.clip(nearest.tolerance * factor, tightest, LOOSEST):.1e}")
     return None if any(point.tolerance == tolerance for point in points) else tolerance
 
 
@@ -112,7 +120,7 @@ def measure(
 ) -> Iterator[Point]:
     """Add up to `runs` points to `case`, starting at `tolerance`, and yield each.
 
-    A solver that has not reached the target by then gets two more tries.
+    A solver that has not reached the target by then gets a few more tries.
     A solve is cut off after `limit` seconds, or at twice the time of a `rival` setting of the
     same library; and all work when `perf_counter` is `deadline`.
     """
@@ -129,7 +137,7 @@ def measure(
 
     with _process(_serve, case, reference, perf_counter()) as pipe:
         wanted: float | None = tolerance
-        while wanted is not None and len(case.points) < (runs if case.best else runs + 2):
+        while wanted is not None and len(case.points) < (runs if case.best else runs + _MORE_TRIES):
             solving = False
             try:
                 pipe.send(wanted)
@@ -151,15 +159,15 @@ def measure(
             spent = sum(point.seconds for point in case.points)
             if case.best and spent > limit / (6 if case.best.error > case.target / 10 else 2):
                 return
-            wanted = next_tolerance(case.points, case.target)
+            wanted = next_tolerance(case.points, case.target, SOLVERS[case.solver].order)
 
 
 def reference_file(case: Case, folder: Path, deadline: float) -> Path | None:
-    """The final state by classical control at a tight tolerance, kept in `folder`.
+    """The final state at a tight tolerance, kept in `folder`.
 
     None if the deadline comes first.
     """
-    content = json.dumps([_load(case).table, REFERENCE_TOLERANCE]).encode()
+    content = json.dumps([_load(case).table, case.reference_tolerance]).encode()
     digest = hashlib.sha256(content).hexdigest()[:12]
     path = folder / f"{Path(case.problem).stem}-{case.grid}-{digest}.npy"
     if not path.exists():
@@ -196,7 +204,9 @@ def _load(case: Case) -> Any:
 
 
 def _write_reference(pipe: Connection, case: Case, path: Path) -> None:
-    state = SOLVERS["pi"].prepare(_load(case), REFERENCE_TOLERANCE)().state
+    problem = _load(case)
+    solver = "pi" if math.prod(problem.description.shape[1:]) <= _FINEST_FOR_A_PAIR else OURS
+    state = SOLVERS[solver].prepare(problem, case.reference_tolerance)().state
     draft = path.with_suffix(".part.npy")
     np.save(draft, state)
     draft.replace(path)

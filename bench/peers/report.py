@@ -8,7 +8,7 @@ from pathlib import Path
 
 from ..processes import markdown_table
 from . import OURS, SOLVERS
-from .measure import REFERENCE_TOLERANCE, Case, Point
+from .measure import Case, Point
 
 _RESULTS = "results.json"
 _OWN_FAMILIES = {solver.family for solver in SOLVERS.values() if solver.module == "ours"}
@@ -68,8 +68,9 @@ def _time(case: Case | None, ours: Case | None = None) -> str:
     if case is None:
         return ""
     if case.seconds is None:
-        if case.exceeds and not case.points:
-            return f"> {case.exceeds:g} s"
+        if case.exceeds:
+            lead = f" (> {_figure(case.exceeds / ours.seconds)}×)" if ours and ours.seconds else ""
+            return f"> {case.exceeds:g} s{lead}"
         if case.points:
             closest = min(case.points, key=lambda point: point.error)
             return f"only {closest.error:.0e}, in {_figure(closest.seconds)} s"
@@ -95,7 +96,7 @@ def _against_peers(rows: _Rows) -> str:
     notes = (
         f"A ratio above 1 means that {OURS} is faster. Each library is shown at its fastest "
         "setting. The error is the largest in any cell at the end time, against a run at "
-        f"tolerance {REFERENCE_TOLERANCE:g}. Times are interpolated between runs on either side "
+        "a far tighter tolerance. Times are interpolated between runs on either side "
         'of that error. "Skipped" means that a smaller grid predicted a time past the limit.'
     )
     verdict = "\n".join(wins) or "No peer wins among the cases that were measured."

@@ -1,18 +1,21 @@
 """A problem in the modes that make its constant linear part diagonal, for exponential solvers.
 
-The stencil is the same as every other solver's. The transforms are scipy.fft's, in place on
-padded rows, and the rest is compiled. Each runs on threads only if that is faster.
+The stencil is the same as every other solver's, and compiled. The transforms are the fastest of
+gpu_optml's own and scipy.fft's, on padded rows. Each runs on threads only if that is faster.
 """
 
+from contextlib import nullcontext
 from dataclasses import replace
 from functools import cache, partial
+from itertools import product
 
 import numpy as np
 from numba import vectorize
 
-from gpu_optml.backends.cpu.engine import available_cores
+from gpu_optml.backends.cpu.workers import Workers, available_cores
+from gpu_optml.backends.spectral.compiled import CompiledWorkspace
+from gpu_optml.backends.spectral.on_arrays import ArrayWorkspace
 from gpu_optml.discrete.linear_part import linear_parts
-from gpu_optml.discrete.transforms import Transform
 from gpu_optml.equations.file import Problem
 
 from .numba_rhs import numba_rates, solid_shape
@@ -21,56 +24,72 @@ from .system import discretise, fastest
 _LINE = 8  # values in a cache line. Rows an odd number of lines apart do not evict each other
 
 
-class Spectral:
-    """Modes are flat arrays, which obey v' = eigenvalues · v + remainder(t, v)."""
+def _padded(array: np.ndarray) -> np.ndarray:
+    *rows, length = array.shape
+    padded = np.zeros((*rows, _LINE * (-(-length // _LINE) | 1)), array.dtype)
+    padded[..., :length] = array
+    return padded
 
-    def __init__(self, problem: Problem) -> None:
+
+class Spectral:
+    """Modes are flat arrays, which obey v' = eigenvalues · v + remainder(t, v).
+
+    A solver that `is_complex` anyway gets Fourier's modes on periodic axes, which are half as many.
+    """
+
+    def __init__(self, problem: Problem, is_complex: bool) -> None:
         grid, y0 = discretise(problem)
-        parts, waves = linear_parts(grid), []
+        parts, waves, shape = linear_parts(grid), [], y0.shape[1:]
         for kinds in zip(*(part.waves for part in parts), strict=True):
             kind, *others = set(kinds) - {"none"} or {"none"}
             if others:
                 raise ValueError("the transforms need all fields to have one kind of wall")
-            waves.append(kind)
-        modes = np.stack([replace(p, waves=tuple(waves)).eigenvalues(y0.shape[1:]) for p in parts])
-        self._shape, self.eigenvalues = modes.shape, modes.ravel()
-        self.is_autonomous = not grid.program.clocks
+            waves.append("Fourier" if kind == "Hartley" and is_complex else kind)
+        modes = np.stack([replace(p, waves=tuple(waves)).eigenvalues(shape) for p in parts])
+        modes = modes if modes.imag.any() else modes.real
+        self.eigenvalues, self.is_autonomous = _padded(modes).ravel(), not grid.program.clocks
+        self._modes = _padded(np.zeros(modes.shape, complex if "Fourier" in waves else float))
+        self._own = ..., slice(modes.shape[-1])
+        values = _padded(np.stack([y0, y0]))
+        self._state, self._slope = values[..., : shape[-1]]
+        self._solid = values.reshape(2, *solid_shape(values.shape[1:]))
 
-        *rows, length = y0.shape
-        self._padded = np.zeros((2, *rows, _LINE * (-(-length // _LINE) | 1)))
-        self._state, self._slope = self._padded[..., :length]
-        self._solid = self._padded.reshape(2, *solid_shape(self._padded.shape[1:]))
-        transforms = {n: Transform(waves, np, y0, n) for n in {1, available_cores()}}
-        loops = {threaded: numba_rates(grid, threaded) for threaded in (False, True)}
-        self.start = transforms[1].forward(y0.copy()).ravel()
+        transforms = {}
+        for n in {1, available_cores()}:
+            transforms[f"SciPy's on {n}"] = ArrayWorkspace(y0, n).transform(waves, shape)
+            compiled = CompiledWorkspace(Workers(n, n), nullcontext)
+            transforms[f"gpu_optml's on {n}"] = compiled.transform(waves, shape)
+        loops = {"serial": numba_rates(grid, False), "threaded": numba_rates(grid, True)}
+        self._transform = transforms["SciPy's on 1"]
+        self.start = self._forward(self._state).copy()
 
-        def trial(workers: int, threaded: bool) -> None:
-            self._transform, self._rates = transforms[workers], loops[threaded]
+        def trial(transform: str, loop: str) -> None:
+            self._transform, self._rates = transforms[transform], loops[loop]
             self.remainder(0.0, self.start)
 
-        settings = [(workers, threaded) for workers in transforms for threaded in loops]
-        workers, threaded = fastest({each: partial(trial, *each) for each in settings})
-        trial(workers, threaded)
-        self.label = f"{workers} FFT workers, {'threaded' if threaded else 'serial'} Numba"
+        best = fastest({each: partial(trial, *each) for each in product(transforms, loops)})
+        trial(*best)
+        self.label = "transforms: {} threads, {} Numba".format(*best)
 
     def state(self, v: np.ndarray) -> np.ndarray:
         """It lasts until the next call."""
-        if self._transform.is_complex:
-            modes = v.reshape(self._shape).copy()
-        else:
-            modes = self._state
-            modes[...] = v.real.reshape(self._shape)
-        state = self._transform.backward(modes)
-        if not np.may_share_memory(state, self._state):
-            self._state[...] = state
+        modes = v.reshape(self._modes.shape)
+        if modes.dtype != self._modes.dtype:
+            self._modes[...], modes = modes.real, self._modes
+        for source, target in zip(modes[self._own], self._state, strict=True):
+            self._transform.backward(source, target)
         return self._state
 
     def remainder(self, t: float, v: np.ndarray) -> np.ndarray:
         self.state(v)
         self._rates(t, *self._solid)
-        slope = self._transform.forward(self._slope)
-        v = (v if self._transform.is_complex else v.real).reshape(self._shape)
-        return _less_product(slope, self.eigenvalues.reshape(self._shape), v).ravel()
+        slope = self._forward(self._slope)
+        return _less_product(slope, self.eigenvalues, v if slope.dtype == complex else v.real)
+
+    def _forward(self, values: np.ndarray) -> np.ndarray:
+        for source, target in zip(values, self._modes[self._own], strict=True):
+            self._transform.forward(source, target)
+        return self._modes.ravel()
 
 
 spectral = cache(Spectral)

@@ -20,7 +20,7 @@ from .lowering import lower
 from .on_arrays import ArrayProgram, Arrays
 
 _FAIR_PART = 0.02  # of the cells: more than the zero crossings of a field ever take
-_SAMPLES = 7000  # values, or more. On all of a large grid, this would cost as much as the steps
+_SAMPLES = 4000  # values, or more. On all of a large grid, this would cost as much as the steps
 _WAVES = 100  # that are tried, from the longest to the shortest
 
 
