@@ -50,6 +50,24 @@ def test_getting_started_shows_the_example_as_it_is():
     assert example[example.index("t_end") :] in page("getting-started")
 
 
+def test_the_readme_s_mixture_separates_and_keeps_its_mass():
+    text = re.search(r"```toml\n(.*?)```", page("../README"), re.DOTALL)[1]
+    Path("mixture.toml").write_text(text)
+    first, last = solve("mixture.toml", t_end=50, snapshots=1, backend="numpy").snapshots
+    assert last.std() > 0.6 and last.mean() == pytest.approx(first.mean(), abs=1e-12)
+
+
+def test_every_link_in_the_manual_leads_somewhere():
+    for path in (*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")):
+        for file, anchor in re.findall(r"\]\(([\w./-]*)(?:#([\w-]+))?\)", path.read_text("utf-8")):
+            target = path.parent / file if file else path
+            assert target.exists(), (path.name, file)
+            if anchor:
+                headings = re.findall(r"^#+ (.*)", target.read_text("utf-8").lower(), re.MULTILINE)
+                names = [re.sub(r"[^\w -]", "", each).replace(" ", "-") for each in headings]
+                assert anchor in names, (path.name, file, anchor)
+
+
 def test_every_option_and_json_key_is_documented():
     options = set(re.findall(r"--[a-z-]+", make_parser().format_help())) - {"--help"}
     for word in (*options, *Summary.__annotations__):

@@ -58,9 +58,7 @@ SOLVERS = {
     "rkc": Solver("RKC", "scipy_style", 1, {"method": "RKC"}),
     "diffrax-bosh3": Solver("diffrax", "with_diffrax", 2, {"method": "Bosh3"}),
     "diffrax-tsit5": Solver("diffrax", "with_diffrax", 2, {"method": "Tsit5"}),
-    "py-pde-euler": Solver(
-        "py-pde", "py_pde", 2, {"backend": "numba", "method": "Euler"}, LOOSEST, 1
-    ),
+    "py-pde-euler": Solver("py-pde", "py_pde", 2, _EULER, LOOSEST, order=1),
     "py-pde-numba": Solver("py-pde", "py_pde", 2, {"backend": "numba", "method": "RK"}),
     "py-pde-jax": Solver("py-pde", "py_pde", 2, {"backend": "jax", "method": "RK"}),
     "scipy-rk45": Solver("SciPy RK45", "scipy_style", 2, {"method": "RK45"}),
