@@ -95,7 +95,7 @@ def release(folder: Path, commit: str) -> None:
         exact = solve(problem, backend="numpy", rtol=rtol / 1e3, atol=atol / 1e3).state
         error_then = abs(np.load(out) - exact).max()
         for method in ("auto", "rkc3") if grid else ("auto",):
-            for scale in (1,) if grid else (10, 3, 1, 0.3, 0.1):
+            for scale in (1,) if grid else (100, 30, 10, 3, 1, 0.3, 0.1):
                 now = fastest(problem, method=method, rtol=scale * rtol, atol=scale * atol)
                 if (error := abs(now.state - exact).max()) <= error_then:
                     break

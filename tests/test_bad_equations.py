@@ -26,6 +26,9 @@ def refused(message, fields, cells=(4, 3), **rest):
     ("rate", "message"),
     {
         "grad(u)": "needs a number, not a vector",
+        "dxx(u)": "dx(dx(u))",
+        "u + rand()": "noise = 0.1",
+        "u - mean(u)": "only a monitor",
         "u + grad(u)": "a vector and a number cannot be added",
         "grad(u)*grad(u)": "dot(v, w)",
         "grad(u)^2": "a power needs a number",

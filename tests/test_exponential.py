@@ -122,8 +122,9 @@ def test_the_compiled_transform_is_that_of_the_libraries(axes, threads):
     expected = transforms.Transform(waves, np, values, 1).forward(values.copy())
     np.testing.assert_allclose(modes, expected, rtol=0, atol=1e-12)
     np.testing.assert_allclose(back, values, rtol=0, atol=1e-13)
-    rows = np.lib.stride_tricks.as_strided(back, (*shape[:-1], -(-shape[-1] // 8) * 8))
-    assert not rows[..., shape[-1] :].any()
+    for array in (modes, back):
+        rows = np.lib.stride_tricks.as_strided(array, (*shape[:-1], -(-shape[-1] // 8) * 8))
+        assert not rows[..., shape[-1] :].any()
 
 
 CASES = {
@@ -193,6 +194,11 @@ def test_a_seed_below_atol_keeps_its_time():
     table = problem(field("laplace(u) + 30*u*(1 - u)", initial="1e-9*(2 + cos(pi*x))"), t_end=0.68)
     exact = solve(table, **TIGHT | {"atol": 1e-20})
     assert abs(solve(table, method="exponential", **SMALL).state - exact.state).max() < 1e-3
+
+
+def test_a_decay_far_below_round_off_keeps_its_long_steps_on_rows_with_padding():
+    table = problem(field("laplace(u)", {"value": 0}, "sin(pi*x)*sin(pi*y)"), (30, 30), 5)
+    assert solve(table, method="exponential", atol=1e-40, max_step=0.05, **SMALL).accepted < 130
 
 
 def test_threads_change_nothing_but_rounding():

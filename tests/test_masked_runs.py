@@ -72,3 +72,10 @@ def test_a_large_family_takes_one_row_of_panels():
     solve("allen-cahn", **ARRAYS, grid=8, plot="one.png")
     assert Image.open("many.png").size == Image.open("one.png").size
     assert Image.open("a.gif").n_frames == 3
+
+
+def test_a_level_set_is_no_mask_until_it_is_compared():
+    with pytest.raises(InputError, match=r"grid\.mask.*negative values"):
+        solve(holed("x + y - 4.5"), **ARRAYS)
+    faint, compared = (solve(holed(m), **ARRAYS) for m in ("1e-200*(x + y > 4.5)", "x + y > 4.5"))
+    np.testing.assert_array_equal(faint.state, compared.state)

@@ -87,7 +87,7 @@ def make_parser() -> argparse.ArgumentParser:
     group = parser.add_argument_group("step control")
     option(
         "--method",
-        "a Runge-Kutta pair or Chebyshev steps; auto takes the cheapest",
+        "a Runge-Kutta pair, Chebyshev or exponential steps; auto takes the cheapest",
         choices=METHOD_NAMES,
     )
     option("--controller", "what sizes the steps", choices=CONTROLLER_NAMES)

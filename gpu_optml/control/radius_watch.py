@@ -18,6 +18,7 @@ _LOOSE = 0.75  # an estimate below this share of a bound replaces it,
 _CEILING_MARGIN = 1.15  # with this much room to grow
 _BLOW_UP = 10.0  # an error that only an instability explains
 _WORTH_ESTIMATING = 200.0  # the bound times the time to go
+_WORTH_STARTING_WITH = 1e9  # likewise; as where a root meets 0
 _ESTIMATE_WAIT = 3000  # evaluations
 # A rough bound can cost hundreds of evaluations. One that has moved this little stands for a while.
 _STEADY, _STEADY_WAIT = 0.005, 1000
@@ -78,10 +79,11 @@ class RadiusWatch:
         """Estimate the radius ever more seldom, and whenever it seems to have grown."""
         may_have_grown = self.ceiling < bound and not cursor.error <= 1
         least = self.ceiling * _CEILING_MARGIN if may_have_grown else 0.0
-        # Before the first attempt, an engine has no kernels to estimate with.
-        is_due = cursor.accepted + cursor.rejected > 0 and cursor.evaluations >= self.next_estimate
+        # Until the first attempt there are no kernels, and an estimate is far slower.
+        worth = _WORTH_ESTIMATING if cursor.accepted + cursor.rejected else _WORTH_STARTING_WITH
+        is_due = cursor.evaluations >= self.next_estimate
         if (may_have_grown and not cursor.error < _BLOW_UP) or (
-            is_due and bound * (sensors.t_end - cursor.t) > _WORTH_ESTIMATING
+            is_due and bound * (sensors.t_end - cursor.t) > worth
         ):
             estimate = sensors.estimated_radius()
             is_loose = 0 < estimate.value < _LOOSE * bound

@@ -23,5 +23,6 @@ class IntegrationError(RuntimeError):
 def suggestion(word: object, known: Iterable[str]) -> str:
     """What to tell someone who gave a name that is not among the `known` ones."""
     names = list(known)
-    close = get_close_matches(str(word), names, n=1)
+    same_letters = [name for name in names if name.lower() == str(word).lower()]
+    close = same_letters or get_close_matches(str(word), names, n=1)
     return f"did you mean {close[0]!r}?" if close else f"choose from {', '.join(names)}"

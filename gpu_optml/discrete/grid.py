@@ -47,6 +47,11 @@ class Grid:
         self.inside: np.ndarray | None = None
         if description.mask is not None:
             (mask,) = self._evaluate([description.mask], self.indices)
+            if (mask < 0).any():
+                raise Entry(None, description.source, ("grid", "mask")).error(
+                    "it has negative values, so either side could be inside: compare it with 0, "
+                    'as in "x^2 + y^2 - 1 < 0"'
+                )
             self.inside = np.broadcast_to(mask > 0, self.shape[1:])
         self._check_data()
 

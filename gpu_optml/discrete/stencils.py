@@ -11,6 +11,7 @@ import sympy
 from sympy import Expr, Symbol
 
 from ..core.errors import InputError
+from ..equations.algebra import is_true
 from ..equations.description import (
     AXIS_NAMES,
     COORDINATES,
@@ -72,7 +73,7 @@ class Stencils:
         self._owner, self._is_rate = owner or self._description.equations[0], owner is not None
         self._lowered.clear()
         mask, lowered = self._description.mask, self._counted(self._at_cell(expr))
-        return lowered if mask is None else select(mask, lowered, 0)
+        return lowered if mask is None else select(is_true(mask), lowered, 0)
 
     def family_of(self, lowered: Expr) -> Family | None:
         return family_of(lowered, self.families)
@@ -207,7 +208,7 @@ class Stencils:
 
     def _is_open(self, face: _Face) -> Expr:
         """1 if both of the face's cells lie inside the mask. At a wall, one is enough."""
-        mask = self._description.mask
+        mask = is_true(self._description.mask)
         return mask * self._sample(mask, face, "repeat")
 
     def _uniform_factor(self, expr: Expr) -> tuple[Expr, Expr]:

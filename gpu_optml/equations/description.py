@@ -189,7 +189,7 @@ class Description:
     t_start: float = 0.0
     max_step: float = math.inf
     study: Study = field(default_factory=Study)
-    #: 1 at the cells that lie inside, and else 0.
+    #: Above 0 at the cells that lie inside.
     mask: Expr | None = None
     data: tuple[Data, ...] = ()
     #: The user's defined names. They are written out wherever they are used.

@@ -14,6 +14,14 @@ from .algebra import number
 from .expression import Scope, parse
 from .operators import Value, scalar
 
+_KEY_HINTS = {
+    "dt": "the steps are adaptive: give rtol and atol, or max_step",
+    "dirichlet": "write value",
+    "neumann": "write gradient",
+    "robin": 'let the gradient use the field, as in gradient = "-k*(u - 1)"',
+    **{key: f"it is an option of the run, --{key}" for key in ("method", "snapshots", "backend")},
+}
+
 
 @dataclass(frozen=True)
 class Entry:
@@ -42,7 +50,8 @@ class Entry:
             if not isinstance(key, str):
                 raise self.error(f"the key {key!r} must be text")
             if known is not None and key not in known:
-                raise self.child(key).error(f"unknown key: {suggestion(key.lower(), known)}")
+                hint = _KEY_HINTS.get(key.lower()) or suggestion(key.lower(), known)
+                raise self.child(key).error(f"unknown key: {hint}")
         return {key: self.child(key) for key in self.value}
 
     def child(self, key: str, default: Any = None) -> "Entry":

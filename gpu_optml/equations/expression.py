@@ -48,9 +48,19 @@ _HINTS = {
         (".", "write a function by its bare name, as in sin(x)"),
         (")", "it closes no bracket"),
         (("if", "?"), "write where(condition, a, b)"),
-        ("∇Δ∂", "write laplace(u), grad(u), div(v) or dx(u)"),
+        (("∇", "Δ", "∂", "nabla"), "write laplace(u), grad(u), div(v) or dx(u)"),
         (("laplacian", "lap", "del2"), "write laplace(u)"),
-        (("gradient", "nabla"), "write grad(u)"),
+        (("gradient",), "write grad(u)"),
+        (
+            ("dxx", "dyy", "dzz", "dxy"),
+            "nest them, as in dx(dx(u)), or write laplace(u)",
+        ),
+        (("norm", "length"), "write sqrt(dot(v, v))"),
+        (
+            ("rand", "randn", "random", "noise"),
+            "use initial = { mean = 0, noise = 0.1 }",
+        ),
+        (("mean", "integral"), "only a monitor or stop_when can take it over the grid"),
         (("divergence",), "write div(v)"),
         (("diff", "derivative", "d_dx"), "write dx(u), dy(u) or dz(u)"),
         (("np", "numpy", "math"), "write a function or constant by its bare name, as in sin(pi*x)"),
@@ -225,7 +235,8 @@ class _Parser:
         if called:
             hint = _HINTS.get(name) or suggestion(name.lower(), [*CALLS, *self._scope.calls])
             raise InputError(f"unknown function {name!r}: {hint}")
-        hint = _HINTS.get(name) or f"define it under [parameters], or {_like(name, names)}"
+        known = dict.fromkeys([*names, "pi", "e"])
+        hint = _HINTS.get(name) or f"define it under [parameters], or {suggestion(name, known)}"
         raise InputError(f"unknown name {name!r}: {hint}")
 
     def _call(self, name: str) -> Value:
@@ -246,12 +257,6 @@ def _each(function: Callable[[Expr], Expr], value: Value) -> Value:
     if isinstance(value, tuple):
         return tuple(checked(function(part)) for part in value)
     return checked(function(value))
-
-
-def _like(name: str, names: Mapping[str, Value]) -> str:
-    known = list(dict.fromkeys([*names, "pi", "e"]))
-    same_letters = [other for other in known if other.lower() == name.lower()]
-    return suggestion(same_letters[0] if same_letters else name, known)
 
 
 def _unexpected(token: str) -> InputError:

@@ -134,7 +134,7 @@ def _read(path: Path) -> dict[str, Any]:
     except OSError as error:
         if path.suffix or len(path.parts) > 1:
             raise InputError(f"{path}: cannot read the problem file: {error.strerror}") from None
-        hint = suggestion(path, preset_names())
+        hint = suggestion(path, [*preset_names(), *map(str, Path().glob("*.toml"))])
         raise InputError(f"{str(path)!r} is neither a preset nor a problem file: {hint}") from None
     except UnicodeDecodeError:
         raise InputError(f"{path}: not UTF-8 text: save the problem file as UTF-8") from None

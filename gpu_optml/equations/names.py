@@ -133,7 +133,10 @@ class Names:
         if isinstance(value, tuple):
             return tuple(part if part == 0 else scalar(self._sum(part)) for part in value)
         if self.family_of(value) is None:
-            raise InputError("sum runs over a family, so it needs a field that has a `count`")
+            raise InputError(
+                "sum runs over a family, so it needs a field that has a `count`; "
+                "over the grid, a monitor takes integral(...)"
+            )
         return member_sum(value)
 
     def check(self, expr: Expr, entry: Entry) -> None:

@@ -71,7 +71,8 @@ def size(expr: Expr) -> int:
 def scalar(value: Value, place: str = "this") -> Expr:
     if isinstance(value, tuple):
         raise InputError(
-            f"{place} needs a number, not a vector: take its div(...), or a dot(..., ...) product"
+            f"{place} needs a number, not a vector: take div(v), dot(v, w), "
+            "or its length sqrt(dot(v, v))"
         )
     return value
 

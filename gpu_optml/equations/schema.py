@@ -7,7 +7,7 @@ import numpy as np
 import sympy
 from sympy import Expr, Symbol
 
-from .algebra import ONE, ZERO, is_true
+from .algebra import ONE, ZERO
 from .array_entries import FILE_EXAMPLE, is_array, read_source
 from .boundary import check_walls, read_walls
 from .description import (
@@ -120,8 +120,8 @@ class _Reader:
 
     def mask(self, entry: Entry) -> Expr:
         if is_array(entry):
-            return is_true(self._data(entry))
-        mask = is_true(self._names.pointwise(entry, "a mask", fields=False, time=False))
+            return self._data(entry)
+        mask = self._names.pointwise(entry, "a mask", fields=False, time=False)
         self._require_family(mask, entry, None)
         return mask
 

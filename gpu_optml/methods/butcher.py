@@ -89,7 +89,7 @@ class ButcherTable:
         object.__setattr__(self, "a", tuple(row[:i] for i, row in enumerate(rows)))
         object.__setattr__(self, "b", high)
         object.__setattr__(self, "embedded", low)
-        if high == low or any(abs(sum(row) - 1) > _DECIMAL_SLACK for row in (high, low)):
+        if high == low or any(abs(sum(row, Fraction(-1))) > _DECIMAL_SLACK for row in (high, low)):
             raise InputError(f"tableau {name!r}: b and embedded must differ, and each sum to 1")
 
     def __hash__(self) -> int:

@@ -85,8 +85,9 @@ def _changes(asked: Job, old: Options, saved: Checkpoint, has_problem: bool) -> 
         changes.append("snapshots, which a callback needs")
     if old.writes_netcdf != new.writes_netcdf:
         changes.append("the kind of output file")
-    if without_open_keys(asked.table) != without_open_keys(record["problem"]):
-        changes.append("the problem")
+    now, then = without_open_keys(asked.table), without_open_keys(record["problem"])
+    if keys := sorted(key for key in now | then if now.get(key) != then.get(key)):
+        changes.append(f"the problem's {', '.join(keys)}")
     elif has_problem and record.get("arrays") not in (None, asked.array_checksums):
         changes.append("the initial state")
     elif has_problem:

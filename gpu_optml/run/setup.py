@@ -157,7 +157,7 @@ def _check_mask(grid: Grid, team: Team) -> None:
         with team.together():
             if is_empty:
                 raise Entry(None, grid.description.source, ("grid", "mask")).error(
-                    "no cell lies inside: it must be true, or other than 0, at a cell's centre"
+                    "no cell lies inside: it must be true, or above 0, at a cell's centre"
                 )
 
 

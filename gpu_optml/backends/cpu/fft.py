@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from functools import cache
 
 import numpy as np
+from numpy.lib.stride_tricks import as_strided
 
 from ...discrete.transforms import Waves, wall_angles, wall_scales
 from ..subset.records import Packing
@@ -69,7 +70,7 @@ class CompiledTransform:
     """For float64 arrays of this shape, whose rows are padded to whole vectors.
 
     The source may be the target. Only `forward` takes a source with another pitch or dtype, or
-    with anything in its padding; only `backward` is sure to leave zeros there.
+    with anything in its padding. The target's padding stays zero.
     """
 
     def __init__(self, waves: Sequence[Waves], shape: tuple[int, ...], workers: Workers) -> None:
@@ -87,6 +88,9 @@ class CompiledTransform:
         if source.dtype != target.dtype:
             target[...], source = source, target
         self._run(self._forward, source, target)
+        *rows, cells = target.shape
+        if rows and cells % LANES:  # the padding has picked up the round-off of its bundle
+            as_strided(target, (*rows, cells + -cells % LANES))[..., cells:] = 0
 
     def backward(self, source: np.ndarray, target: np.ndarray) -> None:
         self._run(self._backward, source, target)

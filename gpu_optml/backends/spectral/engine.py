@@ -23,7 +23,7 @@ from .system import GridSystem
 _NOISE_SHARE = 1e-3
 
 
-class _SlopeAlone:
+class _NoMethod:
     """Stands for a method in the inner engine, which then holds little more than a slope."""
 
     scheme = Scheme(lambda count: (Stage(SLOPE, (SLOPE,)),), range(1, 2), TERMS + 1)
@@ -31,11 +31,11 @@ class _SlopeAlone:
     def __init__(self, slope: Array | None = None) -> None:
         self.kept, self.in_single_precision = {"slope": slope}, self
 
-    def stepper(self, system: System) -> "_SlopeAlone":
-        return _SlopeAlone(system.space.zeros())
+    def stepper(self, system: System) -> "_NoMethod":
+        return _NoMethod(system.space.zeros())
 
 
-_SLOPE_ALONE: Any = _SlopeAlone()
+_NO_METHOD: Any = _NoMethod()
 
 
 class SpectralEngine(HostLoopEngine):
@@ -88,7 +88,7 @@ class SpectralEngine(HostLoopEngine):
             return
         if self.misfit:
             raise NoTransform(self.misfit)
-        self._through(inner.use, _SLOPE_ALONE)
+        self._through(inner.use, _NO_METHOD)
         for name, array in inner.kept().items():
             if name != SLOPE.kind:
                 array[...] = 0  # the modes are float64, and leave no carry
