@@ -82,7 +82,8 @@ class StageSums:
             raw = lanes.shuffle(vector.value, vector.value, range(start, start + doubles.count))
             part = Vector(doubles, raw if lanes.bits == 64 else b.fpext(raw, doubles.type))
             total = total + part if is_sum else maximum(doubles, part, total)
-        total.store(place)
+        # Or else LLVM would make a masked store of it, which AMD's processors take slowly.
+        doubles.intrinsic("arithmetic.fence", total).store(place)
 
     def _running(self, measure: int) -> Any:
         if measure not in self._measures:
@@ -114,15 +115,14 @@ class StageSums:
     def _measure(
         self, field: Place, x: Any, y: Vector, y_new: Vector, parts: dict[int, Vector]
     ) -> None:
-        frame, lanes, b = self._frame, self._lanes, self._frame.builder
+        frame, lanes = self._frame, self._lanes
         numbers, own = frame.geometry("constants", POINTER), len(frame.program.constants)
         size = maximum(lanes, abs(y), abs(y_new))
         unit = 1.0 / (frame.splat(numbers, own + ATOL) + frame.splat(numbers, own + RTOL) * size)
-        offsets = ir.VectorType(I64, lanes.count)(list(range(0, VECTOR_BYTES, lanes.bits // 8)))
-        inside = b.icmp_signed("<", offsets, lanes.spread(b.sub(frame.level("x_to"), x)))
         # 0 * size turns an infinite result, which would pass any test, into NaN.
-        parts = parts | {ERROR: parts[ERROR] + 0.0 * size, SIZE: size}
-        scaled = {peak: lanes.choose(inside, abs(part) * unit, 0.0) for peak, part in parts.items()}
+        error, unit = self._without_padding(x, parts[ERROR] + 0.0 * size, unit)
+        parts = parts | {ERROR: error, SIZE: size}
+        scaled = {peak: abs(part) * unit for peak, part in parts.items()}  # a peak ignores NaN
         squares = self._running(SQUARES)
         (lanes.load(squares) + scaled[ERROR] * scaled[ERROR]).store(squares)
         for peak, value in scaled.items():
@@ -132,3 +132,16 @@ class StageSums:
             else:  # a family has too many for the registers
                 first = frame.in_vectors(frame.level("measures", POINTER), field, PEAKS)
                 self._combine(frame.in_vectors(first, peak), value, is_sum=False)
+
+    def _without_padding(self, x: Any, *vectors: Vector) -> list[Vector]:
+        """With zeros past the row's end. One test keeps all other vectors out of this."""
+        frame, lanes, b = self._frame, self._lanes, self._frame.builder
+        held, left = [frame.variable(lanes.type) for _ in vectors], b.sub(frame.level("x_to"), x)
+        for vector, variable in zip(vectors, held, strict=True):
+            vector.store(variable)
+        with b.if_then(b.icmp_signed("<", left, I64(VECTOR_BYTES)), likely=False):
+            offsets = ir.VectorType(I64, lanes.count)(list(range(0, VECTOR_BYTES, lanes.bits // 8)))
+            inside = b.icmp_signed("<", offsets, lanes.spread(left))
+            for vector, variable in zip(vectors, held, strict=True):
+                lanes.choose(inside, vector, 0.0).store(variable)
+        return list(map(lanes.load, held))
