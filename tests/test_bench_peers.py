@@ -126,8 +126,21 @@ def test_a_solver_that_a_smaller_grid_shows_to_be_too_slow_is_skipped():
 
 def test_a_slow_solve_is_cut_off(tmp_path):
     slow = Case("allen-cahn", 512, "scipy-rk45", 1e-8)
-    assert not list(measure(slow, tmp_path, 1e-8, runs=1, limit=0.1, deadline=math.inf))
+    assert not list(measure(slow, tmp_path, 1e-2, runs=1, limit=0.1, deadline=math.inf))
     assert slow.exceeds == 0.1
+
+
+def test_a_needlessly_tight_run_that_is_cut_off_proves_nothing(monkeypatch):
+    def search(case, reference, tolerance, too_slow, runs, cutoff, deadline):
+        if tolerance < 1e-7:
+            return tolerance
+        case.points.append(point(1e-3 * tolerance, 7, tolerance))
+        yield case.points[-1]
+
+    monkeypatch.setattr("bench.peers.measure._search", search)
+    peer = case("etd35")
+    list(measure(peer, None, 1e-8, runs=1, limit=10, deadline=math.inf))
+    assert peer.seconds == 7
 
 
 def test_the_command_writes_results_tables_and_a_plot(tmp_path):

@@ -6,7 +6,7 @@ import math
 import multiprocessing
 import resource
 import sys
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from multiprocessing.connection import Connection
@@ -23,7 +23,9 @@ _REFERENCE_SHARE = 1e-6  # of the wanted error, if that is looser
 _FINEST_FOR_A_PAIR = 2**19  # cells. Beyond, a pair's reference would take hours
 _TIGHTEST = 1e-13  # tolerance, for a solver that has to meet it
 _MORE_TRIES = 5
-_BLOWN_UP = 1e300  # the error of a state that is not finite
+_RETREATS, _RETREAT = 2, 100.0  # after a cut-off: how often to loosen the tolerance, and how far
+_CLOSE_SHARE = 0.5  # of the wanted error, or of the cut-off: another run would tell little
+BLOWN_UP = 1e300  # the error of a state that is not finite
 _SETUP_LIMIT = 120.0
 _OUR_SETUP = 30.0  # our runs import and compile within the call that solves
 _REPEAT_BELOW = 0.5  # seconds; a shorter solve is timed three times, and the best counts
@@ -50,7 +52,7 @@ class Case:
     points: list[Point] = field(default_factory=list)
     #: Why there are no more points, if the search was ended from outside.
     note: str = ""
-    #: The time at which a solve was cut off.
+    #: A time that was too short to reach the target, if a solve was cut off.
     exceeds: float | None = None
     #: In place of the problem's own.
     t_end: float | None = None
@@ -88,9 +90,9 @@ class Case:
 def next_tolerance(points: list[Point], target: float, order: int = 0) -> float | None:
     """A tolerance whose error should enclose the target, or else widen the plotted curve."""
     tightest = 0.0 if order else _TIGHTEST
-    if points[-1].error == _BLOWN_UP:  # equal steps that were too long
+    if points[-1].error == BLOWN_UP:  # equal steps that were too long
         return max(0.7 ** max(order**2, 1) * points[-1].tolerance, tightest)
-    points = [point for point in points if point.error < _BLOWN_UP]
+    points = [point for point in points if point.error < BLOWN_UP]
     errors = [max(point.error, 1e-16) for point in points]
     below, above = [e for e in errors if e <= target], [e for e in errors if e > target]
     if not below or (above and max(below) < target / 30):
@@ -124,7 +126,31 @@ def measure(
     A solve is cut off after `limit` seconds, or at twice the time of a `rival` setting of the
     same library; and all work when `perf_counter` is `deadline`.
     """
-    cutoff = min(limit, round(2 * rival + 1, 1))
+    cutoff, too_slow = min(limit, round(2 * rival + 1, 1)), 0.0
+    for _ in range(1 + _RETREATS):
+        too_slow = yield from _search(case, reference, tolerance, too_slow, runs, cutoff, deadline)
+        if not too_slow:
+            return
+        case.note = f"cut off at {cutoff:g} s"
+        # That tolerance may have been needlessly tight, so only a miss shows what is too short.
+        miss = max(case.points, key=lambda point: point.seconds, default=None)
+        case.exceeds = float(f"{miss.seconds:.2g}") if miss else cutoff
+        if case.best or too_slow >= LOOSEST or (miss and miss.seconds > _CLOSE_SHARE * cutoff):
+            return
+        looser = math.sqrt(too_slow * miss.tolerance) if miss else _RETREAT * too_slow
+        tolerance = min(looser, LOOSEST)
+
+
+def _search(
+    case: Case,
+    reference: Path,
+    tolerance: float,
+    too_slow: float,
+    runs: int,
+    cutoff: float,
+    deadline: float,
+) -> Generator[Point, None, float]:
+    """In one process. Returns the loosest tolerance known to be too slow, if that ends it."""
     allowance = _OUR_SETUP * (SOLVERS[case.solver].module == "ours")
 
     def receive(patience: float) -> Any:
@@ -138,6 +164,8 @@ def measure(
     with _process(_serve, case, reference, perf_counter()) as pipe:
         wanted: float | None = tolerance
         while wanted is not None and len(case.points) < (runs if case.best else runs + _MORE_TRIES):
+            if wanted <= too_slow:
+                return too_slow
             solving = False
             try:
                 pipe.send(wanted)
@@ -147,19 +175,20 @@ def measure(
                 if perf_counter() >= deadline:
                     case.note = "out of time"
                 elif solving:
-                    case.note, case.exceeds = f"cut off at {cutoff:g} s", cutoff
+                    return wanted
                 else:
                     case.note = f"set-up cut off at {_SETUP_LIMIT:g} s"
-                return
+                break
             except (EOFError, OSError, RuntimeError) as error:
                 case.note = f"failed: {error or 'the process died'}"
-                return
+                break
             yield case.points[-1]
             # A slow solver is not run again once it has landed close to the target.
-            spent = sum(point.seconds for point in case.points)
-            if case.best and spent > limit / (6 if case.best.error > case.target / 10 else 2):
-                return
+            is_slow = sum(point.seconds for point in case.points) > cutoff / 6
+            if is_slow and case.best and case.best.error > _CLOSE_SHARE * case.target:
+                break
             wanted = next_tolerance(case.points, case.target, SOLVERS[case.solver].order)
+    return 0.0
 
 
 def reference_file(case: Case, folder: Path, deadline: float) -> Path | None:
@@ -230,8 +259,8 @@ def _serve(pipe: Connection, case: Case, reference: Path, start: float) -> None:
                 error=float(
                     np.nan_to_num(
                         abs(outcome.state - np.load(reference)).max(),
-                        nan=_BLOWN_UP,
-                        posinf=_BLOWN_UP,
+                        nan=BLOWN_UP,
+                        posinf=BLOWN_UP,
                     )
                 ),
                 seconds=min([outcome.seconds, *repeats]),

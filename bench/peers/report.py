@@ -8,7 +8,7 @@ from pathlib import Path
 
 from ..processes import markdown_table
 from . import OURS, SOLVERS
-from .measure import Case, Point
+from .measure import BLOWN_UP, Case, Point
 
 _RESULTS = "results.json"
 _OWN_FAMILIES = {solver.family for solver in SOLVERS.values() if solver.module == "ours"}
@@ -49,8 +49,8 @@ def _title(case: Case) -> str:
     return f"{case.setting}, error {case.target:g}"
 
 
-def _rank(case: Case) -> tuple[float, bool]:
-    return case.seconds or math.inf, case.exceeds is None
+def _rank(case: Case) -> tuple[float, float]:
+    return case.seconds or math.inf, case.exceeds or math.inf
 
 
 def _beats(peer: Case, ours: Case | None) -> bool:
@@ -161,7 +161,8 @@ def _plot(cases: list[Case], path: Path) -> None:
         for case in members:
             family = SOLVERS[case.solver].family
             variant = [name for name, s in SOLVERS.items() if s.family == family].index(case.solver)
-            points = sorted(case.points, key=lambda point: point.tolerance)
+            finite = (point for point in case.points if point.error < BLOWN_UP)
+            points = sorted(finite, key=lambda point: point.tolerance)
             (legend[case.solver],) = axes.loglog(
                 [point.error for point in points],
                 [point.seconds for point in points],
