@@ -90,8 +90,8 @@ class Case:
 def next_tolerance(points: list[Point], target: float, order: int = 0) -> float | None:
     """A tolerance whose error should enclose the target, or else widen the plotted curve."""
     tightest = 0.0 if order else _TIGHTEST
-    if points[-1].error == BLOWN_UP:  # equal steps that were too long
-        return max(0.7 ** max(order**2, 1) * points[-1].tolerance, tightest)
+    if points[-1].error == BLOWN_UP:  # steps that were too long
+        return max((0.7 ** (order**2) if order else 0.01) * points[-1].tolerance, tightest)
     points = [point for point in points if point.error < BLOWN_UP]
     errors = [max(point.error, 1e-16) for point in points]
     below, above = [e for e in errors if e <= target], [e for e in errors if e > target]

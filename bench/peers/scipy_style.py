@@ -40,10 +40,10 @@ def prepare(problem: Problem, tolerance: float, device: str, method: str) -> Sol
             flattened(rhs, grid.shape), 0.0, y0.flatten(), problem.description.t_end, **options
         )
         while solver.status == "running":
-            message = solver.step()
-        if solver.status == "failed":
-            raise RuntimeError(message)
-        return Outcome(solver.y.reshape(grid.shape), perf_counter() - start, solver.nfev, label)
+            solver.step()
+        # As if it had blown up, which earns it a try at a tighter tolerance.
+        y = solver.y * (np.nan if solver.status == "failed" else 1.0)
+        return Outcome(y.reshape(grid.shape), perf_counter() - start, solver.nfev, label)
 
     return solve
 

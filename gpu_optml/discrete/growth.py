@@ -7,7 +7,7 @@ import math
 from collections.abc import Callable
 from dataclasses import replace
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from sympy import Expr, Symbol
@@ -31,6 +31,13 @@ def _sample_cells(grid: Grid) -> tuple[Any, ...]:
     slowest, *others = (max(int(min(stride, _FAIR_PART * n)), 1) for n in shape)
     rows = slice(grid.slab.own.start + -grid.slab.start % slowest, grid.slab.own.stop, slowest)
     return ..., rows, *(slice(None, None, stride) for stride in others)
+
+
+class _Moment(NamedTuple):
+    t: float
+    arrays: Arrays
+    #: An expression's values at the sample cells, worked out once.
+    sampled: Callable[[Expr], Array]
 
 
 class HiddenGrowth:
@@ -73,18 +80,20 @@ class HiddenGrowth:
             return Growth()
         with np.errstate(all="ignore"):
             arrays = self._code.arrays(t, y)
-            hidden = self._hidden(t, arrays)
-            rate = max((self._rate(i, hidden, t, arrays) for i in hidden), default=0.0)
+            now = _Moment(t, arrays, cache(lambda expr: self._formula(expr)(t, arrays)))
+            hidden = self._hidden(now)
+            rate = max((self._rate(i, hidden, now) for i in hidden), default=0.0)
         return Growth(rate, self._local.growth_may_set_in)
 
-    def _hidden(self, t: float, arrays: Arrays) -> dict[int, Array]:
+    def _hidden(self, now: _Moment) -> dict[int, Array]:
         """The cells of each suspect that has any."""
+        arrays = now.arrays
         local, fields = self._local, [arrays[symbol][self._cells] for symbol in self._symbols]
         faint, resting, hidden = [*map(self._faint, fields)], {}, {}
         for i in local.suspects:
             row = ((j, entry) for (k, j), entry in local.entries.items() if k == i)
-            drift = sum(abs(self._formula(entry)(t, arrays)) * faint[j] for j, entry in row)
-            resting[i] = abs(self._formula(local.rates[i])(t, arrays)) < drift
+            drift = sum(abs(now.sampled(entry)) * faint[j] for j, entry in row)
+            resting[i] = abs(now.sampled(local.rates[i])) < drift
         for i, at_rest in resting.items():
             for j in resting:
                 if (i, j) in local.entries and (j, i) in local.entries:
@@ -95,19 +104,19 @@ class HiddenGrowth:
         counts = zip(hidden, self._sums(list(hidden.values())), strict=True)
         return {i: hidden[i] for i, count in counts if count}
 
-    def _rate(self, field: int, hidden: dict[int, Array], t: float, arrays: Arrays) -> float:
+    def _rate(self, field: int, hidden: dict[int, Array], now: _Moment) -> float:
         """From the mean Jacobian of the hidden fields, over the cells where this one is driven."""
         xp, equations = self._code.xp, self._grid.description.equations
         alike = (None, equations[field].family)
         hidden = {i: cells for i, cells in hidden.items() if equations[i].family in alike}
-        driven, cells = self._driven(field, hidden, t, arrays)
+        driven, cells = self._driven(field, hidden, now)
         if not cells:
             return 0.0
 
         def mean(expr: Expr | None, i: int, j: int) -> float:
             if expr is None:
                 return 0.0
-            values = self._formula(expr)(t, arrays)
+            values = now.sampled(expr)
             counted = driven & hidden[i] & hidden[j] & xp.isfinite(values)
             return self._sums([xp.where(counted, values, xp.zeros_like(values))])[0] / cells
 
@@ -121,20 +130,19 @@ class HiddenGrowth:
         rates = np.linalg.eigvals(jacobian)
         return float(abs(rates[rates.real > 1e-9 * abs(rates)]).max(initial=0.0))
 
-    def _driven(
-        self, field: int, hidden: dict[int, Array], t: float, arrays: Arrays
-    ) -> tuple[Array, float]:
+    def _driven(self, field: int, hidden: dict[int, Array], now: _Moment) -> tuple[Array, float]:
         """The hidden cells in which a hidden field raises this one's rate, and their number."""
         xp, entries, symbol = self._code.xp, self._local.entries, self._symbols[field]
-        u, driven = arrays[symbol], xp.zeros_like(hidden[field])
+        u, driven = now.arrays[symbol], xp.zeros_like(hidden[field])
         for j in hidden:
             if (field, j) in entries:
-                entry = self._formula(entries[field, j])(t, arrays)
+                entry = now.sampled(entries[field, j])
                 driven |= hidden[j] & xp.isfinite(entry) & (entry > 0)
         driven &= hidden[field]
         if (field, field) in entries:
             # A root's derivative has no limit at 0, and what it drives does not stay faint.
-            at_zero = self._formula(entries[field, field])(t, arrays | {symbol: xp.zeros_like(u)})
+            emptied = now.arrays | {symbol: xp.zeros_like(u)}
+            at_zero = self._formula(entries[field, field])(now.t, emptied)
             driven &= xp.isfinite(at_zero) | (abs(u[self._cells]) > self._faint(u[self._cells]))
         if 0 < (cells := self._sums([driven])[0]) < self._least:
             driven &= self._flat(u, _FAIR_PART)
