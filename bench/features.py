@@ -24,6 +24,7 @@ from .processes import command_line, peak_bytes, print_table, study_span
 
 #: Values in the state, and the run's length in steps at the stability limit.
 SIZES = {"small": (2**12, 2000), "large": (2**20, 600)}
+_CHEBYSHEV_SPAN = 50  # times a pair's, which takes about as many evaluations
 
 
 @dataclass(frozen=True)
@@ -99,6 +100,7 @@ def features(folder: Path, names: list[str], shrink: int) -> None:
 def scaling(shrink: int) -> None:
     def rate(method: str, grid: int, steps: int, threads: int | None) -> float:
         grid //= shrink
+        steps *= _CHEBYSHEV_SPAN if method == "rkc3" else 1
         options = {"controller": "pi", "method": method, "threads": threads}
         return _rate(_fastest(3, grid=grid, t_end=study_span(grid, steps / shrink), **options))
 
@@ -111,7 +113,8 @@ def scaling(shrink: int) -> None:
             base, other = rate(method, *first), rate(method, *second)
             rows.append((f"{method}, {name}", other, base, other / base))
     cells = 128 // shrink
-    cube = Feature(dimensions=3, boundary="{ gradient = 0 }").text(cells**3, 2000 // shrink)
+    steps = 300 * _CHEBYSHEV_SPAN // shrink
+    cube = Feature(dimensions=3, boundary="{ gradient = 0 }").text(cells**3, steps)
     in_3d = _rate(_fastest(2, tomllib.loads(cube), controller="pi", method="rkc3"))
     base = rate("rkc3", 250, 5000, None)
     rows.append(("rkc3, 128³ against 250²", in_3d, base, in_3d / base))
@@ -144,7 +147,9 @@ def family(folder: Path, shrink: int) -> None:
         caches = (
             {"GPU_OPTML_CACHE": tempfile.mkdtemp(dir=folder)} for _ in range(3 // shrink or 1)
         )
-        runs = (command_line(path, env=cache, grid=128 // shrink, t_end=20) for cache in caches)
+        # Under `auto`, only one of the two would go on to compile a second method.
+        options = {"grid": 128 // shrink, "t_end": 20, "method": "rkc3", "controller": "pi"}
+        runs = (command_line(path, env=cache, **options) for cache in caches)
         seconds[name] = min(run["setup_seconds"] for run in runs)
     rows = [(name, time, time / seconds["one field"]) for name, time in seconds.items()]
     title = "Set-up with an empty cache, best of three (seconds)"

@@ -69,7 +69,8 @@ def estimate(side: int = 1024) -> None:
 def measure(grid: int, steps: int, repeats: int) -> None:
     mpiexec = shutil.which("mpiexec", path=Path(sys.executable).parent) or "mpiexec"
 
-    figures, options = {}, {"grid": grid, "threads": 1}
+    # A single process would change over to exponential steps, which MPI does not have.
+    figures, options = {}, {"grid": grid, "threads": 1, "method": "rkc3"}
     for ranks, launcher in ((1, []), (2, [mpiexec, "-n", "2"])):
         arrays = peak_bytes("allen-cahn", launcher, t_end=study_span(grid, 150), **options)
         span = study_span(grid, steps)
@@ -86,7 +87,7 @@ def measure(grid: int, steps: int, repeats: int) -> None:
     ]
     heads = ["Ranks", "Evaluations", "Solve s", "Speed-up", "MB a rank", "Of the serial run's"]
     title = (
-        f"The study's problem at {grid}², one thread a rank, best of {repeats}. "
+        f"The study's problem at {grid}², rkc3, one thread a rank, best of {repeats}. "
         "Memory is the peak of allocations, by tracemalloc"
     )
     print_table(title, heads, rows)

@@ -141,7 +141,7 @@ class HiddenGrowth:
         driven &= hidden[field]
         if (field, field) in entries:
             # A root's derivative has no limit at 0, and what it drives does not stay faint.
-            emptied = now.arrays | {symbol: xp.zeros_like(u)}
+            emptied = now.arrays | {symbol: xp.broadcast_to(xp.zeros_like(u[..., :1]), u.shape)}
             at_zero = self._formula(entries[field, field])(now.t, emptied)
             driven &= xp.isfinite(at_zero) | (abs(u[self._cells]) > self._faint(u[self._cells]))
         if 0 < (cells := self._sums([driven])[0]) < self._least:
