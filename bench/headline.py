@@ -33,7 +33,7 @@ RELEASE = "28c1458"
 TOLERANCES = (1e-4, 1e-8)
 #: The share of its span that a long preset runs for, in the comparison of methods.
 SHARES = {"gray-scott": 0.1, "pfhub1b": 0.2, "pfhub1c": 0.2, "pfhub2a": 0.03, "pfhub3a": 0.001}
-SHARES |= {"grain-growth": 0.1, "keller-segel": 0.5, "cardiac-spiral": 0.1}
+SHARES |= {"grain-growth": 0.1, "keller-segel": 0.5}
 _QUICK = 0.5  # seconds, below which a run is repeated
 
 

@@ -35,9 +35,10 @@ class Spectral:
     """Modes are flat arrays, which obey v' = eigenvalues · v + remainder(t, v).
 
     A solver that `is_complex` anyway gets Fourier's modes on periodic axes, which are half as many.
+    One that `uses_blas` gets a serial stencil: beside BLAS's threads, Numba's are far slower.
     """
 
-    def __init__(self, problem: Problem, is_complex: bool) -> None:
+    def __init__(self, problem: Problem, is_complex: bool, uses_blas: bool = False) -> None:
         grid, y0 = discretise(problem)
         parts, waves, shape = linear_parts(grid), [], y0.shape[1:]
         for kinds in zip(*(part.waves for part in parts), strict=True):
@@ -59,7 +60,9 @@ class Spectral:
             transforms[f"SciPy's on {n}"] = ArrayWorkspace(y0, n).transform(waves, shape)
             compiled = CompiledWorkspace(Workers(n, n), nullcontext)
             transforms[f"gpu_optml's on {n}"] = compiled.transform(waves, shape)
-        loops = {"serial": numba_rates(grid, False), "threaded": numba_rates(grid, True)}
+        loops = {"serial": numba_rates(grid, False)}
+        if not uses_blas:
+            loops["threaded"] = numba_rates(grid, True)
         self._transform = transforms["SciPy's on 1"]
         self.start = self._forward(self._state).copy()
 

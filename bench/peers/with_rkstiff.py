@@ -18,7 +18,7 @@ _FIRST_STEP = 1e-4  # of the run
 
 
 def prepare(problem: Problem, tolerance: float, device: str) -> Solve:
-    system, t_end = spectral(problem, is_complex=True), problem.description.t_end
+    system, t_end = spectral(problem, is_complex=True, uses_blas=True), problem.description.t_end
     if not system.is_autonomous:
         raise ValueError("rkstiff takes no equation that depends on t")
 
