@@ -39,6 +39,8 @@ GENERAL = (
 )
 #: To compare at; 1e-6 for the others. Patterns that grow out of a ripple magnify every error.
 ERRORS = {STUDY: 1e-8, **dict.fromkeys(GENERAL, 1e-3)}
+#: The share of its span that a preset runs for, where the whole would take the peers hours.
+SPANS = {"pfhub2a": 0.1, "pfhub3a": 0.01}
 PEERS = [name for name, solver in SOLVERS.items() if solver.module != "ours"]
 CLOSEST = ["etdrk4", "etd35", "cvode", "rkc", "py-pde-euler", "py-pde-numba", "py-pde-jax"]
 RESULTS = Path(__file__).parent / "results"
@@ -106,7 +108,7 @@ def choose_cases(options: argparse.Namespace) -> list[Case]:
             grid,
             solver,
             options.error or ERRORS.get(problem, 1e-6),
-            t_end=options.span and options.span * presets[problem].t_end,
+            t_end=(span := options.span or SPANS.get(problem)) and span * presets[problem].t_end,
         )
         for problem, grid in sorted(chosen, key=lambda key: key[1] * (key in study[1:]))
         for solver in SOLVERS
