@@ -14,7 +14,7 @@ import torch
 from gpu_optml import solve, solve_ivp
 from gpu_optml.methods.tables import PAIRS
 
-from .processes import print_table
+from .processes import print_table, run_sections
 from .suite import chebyshev_problems, controller_suite, held_out, not_diffusive
 
 RKC_PROBLEMS, NOT_DIFFUSIVE = chebyshev_problems(), not_diffusive()
@@ -171,6 +171,5 @@ def leaps() -> None:
 if __name__ == "__main__":
     sections = {function.__name__: function for function in (rkc, auto, model, leaps)}
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("sections", nargs="*", default=sections, help=", ".join(sections))
-    for section in parser.parse_args().sections:
-        sections[section]()
+    parser.add_argument("sections", nargs="*", help=", ".join(sections))
+    run_sections(parser, parser.parse_args().sections, sections)

@@ -14,13 +14,14 @@ import math
 import tempfile
 import tomllib
 from dataclasses import dataclass, field
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 import gpu_optml
 from gpu_optml.equations.presets import preset_text
 
-from .processes import command_line, peak_bytes, print_table, study_span
+from .processes import command_line, peak_bytes, print_table, run_sections, study_span
 
 #: Values in the state, and the run's length in steps at the stability limit.
 SIZES = {"small": (2**12, 2000), "large": (2**20, 600)}
@@ -98,6 +99,7 @@ def features(folder: Path, names: list[str], shrink: int) -> None:
 
 
 def scaling(shrink: int) -> None:
+    @cache
     def rate(method: str, grid: int, steps: int, threads: int | None) -> float:
         grid //= shrink
         steps *= _CHEBYSHEV_SPAN if method == "rkc3" else 1
@@ -149,7 +151,7 @@ def family(folder: Path, shrink: int) -> None:
         )
         # Under `auto`, only one of the two would go on to compile a second method.
         options = {"grid": 128 // shrink, "t_end": 20, "method": "rkc3", "controller": "pi"}
-        runs = (command_line(path, env=cache, **options) for cache in caches)
+        runs = (command_line(path, env=env, **options) for env in caches)
         seconds[name] = min(run["setup_seconds"] for run in runs)
     rows = [(name, time, time / seconds["one field"]) for name, time in seconds.items()]
     title = "Set-up with an empty cache, best of three (seconds)"
@@ -174,10 +176,7 @@ def main(arguments: list[str] | None = None) -> None:
             "memory": lambda: memory(folder, given.shrink),
             "family": lambda: family(folder, given.shrink),
         }
-        if unknown := set(given.sections) - sections.keys():
-            parser.error(f"no such section: {', '.join(unknown)}")
-        for section in given.sections or sections:
-            sections[section]()
+        run_sections(parser, given.sections, sections)
 
 
 if __name__ == "__main__":

@@ -26,7 +26,8 @@ import numpy as np
 from gpu_optml import InputError, Problem, solve
 from gpu_optml.equations.presets import preset_names
 
-from .processes import ROOT, command_line, print_table
+from .peers.measure import bare
+from .processes import ROOT, command_line, print_table, run_sections
 
 STUDY = "allen-cahn"
 RELEASE = "28c1458"
@@ -35,12 +36,6 @@ TOLERANCES = (1e-4, 1e-8)
 SHARES = {"gray-scott": 0.1, "pfhub1b": 0.2, "pfhub1c": 0.2, "pfhub2a": 0.03, "pfhub3a": 0.001}
 SHARES |= {"grain-growth": 0.1, "keller-segel": 0.5}
 _QUICK = 0.5  # seconds, below which a run is repeated
-
-
-def bare(name: str) -> Problem:
-    """A preset without its monitors and saved times."""
-    table = Problem.load(name).table
-    return Problem({key: table[key] for key in table.keys() - {"monitor", "times"}}, name)
 
 
 def fastest(problem: Any, **options: Any) -> Any:
@@ -150,10 +145,7 @@ def main(arguments: list[str] | None = None) -> None:
             "release": lambda: release(Path(name), given.commit),
             "methods": lambda: methods(given.problems),
         }
-        if unknown := set(given.sections) - sections.keys():
-            parser.error(f"no such section: {', '.join(unknown)}")
-        for section in given.sections or sections:
-            sections[section]()
+        run_sections(parser, given.sections, sections)
 
 
 if __name__ == "__main__":

@@ -20,7 +20,7 @@ from typing import Any
 import numpy as np
 import scipy.integrate
 
-from bench.processes import print_table
+from bench.processes import print_table, run_sections
 from gpu_optml import solve_ivp
 
 Rows = Iterator[list[Any]]
@@ -376,12 +376,13 @@ def main(arguments: list[str] | None = None) -> None:
     parser.add_argument("sections", nargs="*", metavar="SECTION", help=", ".join(SECTIONS))
     parser.add_argument("--smoke", action="store_true", help="tiny sizes, to try the script")
     options = parser.parse_args(arguments)
-    if unknown := set(options.sections) - set(SECTIONS):
-        parser.error(f"unknown section {unknown.pop()!r}")
-    for name in options.sections or SECTIONS:
+
+    def show(name: str) -> None:
         section = getattr(Bench(options.smoke), name)
         heads, *rows = section()
         print_table(f"### {section.__doc__}", heads, rows)
+
+    run_sections(parser, options.sections, {name: partial(show, name) for name in SECTIONS})
 
 
 if __name__ == "__main__":

@@ -6,7 +6,8 @@ import subprocess
 import sys
 import tempfile
 import tracemalloc
-from collections.abc import Sequence
+from argparse import ArgumentParser
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from time import perf_counter
 from typing import Any
@@ -56,6 +57,16 @@ def markdown_table(heads: Sequence[str], rows: Sequence[Sequence[Any]]) -> str:
 
 def print_table(title: str, heads: Sequence[str], rows: Sequence[Sequence[Any]]) -> None:
     print(f"\n{title}\n\n{markdown_table(heads, rows)}", flush=True)
+
+
+def run_sections(
+    parser: ArgumentParser, chosen: Sequence[str], sections: Mapping[str, Callable[[], None]]
+) -> None:
+    """All of them, if none is chosen."""
+    if unknown := set(chosen) - sections.keys():
+        parser.error(f"no such section: {', '.join(unknown)}")
+    for name in chosen or sections:
+        sections[name]()
 
 
 if __name__ == "__main__":

@@ -223,13 +223,17 @@ def _process(work: Any, *arguments: Any) -> Iterator[Connection]:
         ours.close()
 
 
-def _load(case: Case) -> Any:
+def bare(name: str) -> Any:
+    """A preset without monitors and saved times, since every solver gives only the final state."""
     from gpu_optml.equations.file import Problem
 
-    # Every solver gives the final state, and nothing on the way.
-    preset = Problem.load(case.problem)
+    preset = Problem.load(name)
     table = {key: value for key, value in preset.table.items() if key not in ("times", "monitor")}
-    return Problem(table, preset.name).replace(grid=case.grid, t_end=case.t_end)
+    return Problem(table, preset.name)
+
+
+def _load(case: Case) -> Any:
+    return bare(case.problem).replace(grid=case.grid, t_end=case.t_end)
 
 
 def _write_reference(pipe: Connection, case: Case, path: Path) -> None:
